@@ -1,0 +1,21 @@
+"""Telling the host what happened, without letting its receivers change the outcome."""
+
+import logging
+from functools import partial
+
+from django.db import models, transaction
+from django.dispatch import Signal
+
+logger = logging.getLogger("statichart_timers")
+
+
+def announce(signal: Signal, job: models.Model, **details: object) -> None:
+    """Send `signal` once the open transaction, if there is one, has committed."""
+    if signal.receivers:
+        transaction.on_commit(partial(_send, signal, job, details), using=job._state.db)
+
+
+def _send(signal: Signal, job: models.Model, details: dict[str, object]) -> None:
+    for receiver, response in signal.send_robust(type(job), job=job, **details):
+        if isinstance(response, Exception):
+            logger.error("Signal receiver %r failed for %r.", receiver, job, exc_info=response)

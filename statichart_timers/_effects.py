@@ -1,0 +1,71 @@
+"""What a machine asks for, and the event that it gets back: plain values, with no Django."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._errors import InvalidTimer
+from ._limits import MAX_DELAY_MS, checked_int, checked_name
+
+SCXML_EVENT_PROCESSOR = "http://www.w3.org/TR/scxml/#SCXMLEventProcessor"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class SendDelayed:
+    """Send `event` to the machine after `delay_ms`, like SCXML's `<send delay>`.
+
+    `ordinal` is the machine's own count of its delayed sends, so a replayed step yields the same
+    one. `id_from_author` is false when an interpreter made up the `send_id`.
+    """
+
+    event: str
+    delay_ms: int
+    send_id: str
+    ordinal: int
+    data: Any = None
+    caller_context: Any = field(default=None, repr=False)
+    id_from_author: bool = True
+
+    def __post_init__(self) -> None:
+        assign = object.__setattr__
+        assign(self, "event", checked_name("event", self.event))
+        assign(self, "send_id", checked_name("send_id", self.send_id))
+        delay_ms = checked_int("delay_ms", self.delay_ms, 0, MAX_DELAY_MS, "from 0 to 100 years")
+        assign(self, "delay_ms", delay_ms)
+        # The effect of an armed timer lies above 2**53, so `schedule` checks the callers' range.
+        assign(self, "ordinal", checked_int("ordinal", self.ordinal, 1, 2**63, "from 1 to 2**53"))
+        if not isinstance(self.id_from_author, bool):
+            raise InvalidTimer(f"id_from_author must be a bool, not {self.id_from_author!r}.")
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    """Cancel what is pending under `send_id`, like SCXML's `<cancel>`."""
+
+    send_id: str
+
+    def __post_init__(self) -> None:
+        checked_name("send_id", self.send_id)
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Event:
+    """A fired timer as its machine sees it, with the fields of SCXML's `_event`."""
+
+    name: str
+    data: Any = None
+    type: str = "external"
+    send_id: str | None = None
+    origin: str | None = None
+    origin_type: str = SCXML_EVENT_PROCESSOR
+    caller_context: Any = field(default=None, repr=False)
+
+
+def fired_event(scope: str, effect: SendDelayed) -> Event:
+    """The event that a backend feeds to the machine when `effect` comes due."""
+    return Event(
+        name=effect.event,
+        data=effect.data,
+        send_id=effect.send_id if effect.id_from_author else None,
+        origin=f"#_scxml_{scope}",
+        caller_context=effect.caller_context,
+    )

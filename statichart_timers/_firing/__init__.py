@@ -1,0 +1,1 @@
+"""How timers fire. Nothing here knows of django-q2."""

@@ -1,0 +1,34 @@
+"""Sharing a worker between scopes, so that a busy one holds up no other."""
+
+import time
+from collections import defaultdict
+
+TURN = 0.1  # seconds of delivering, after which a scope rests until the round ends
+LONGEST_ROUND = 5.0  # a large backlog must not keep a busy scope waiting either
+
+
+class Turns:
+    """One queue's round. It outlives a drain, or the last of many busy scopes would starve."""
+
+    def __init__(self) -> None:
+        self.resting: list[str] = []
+        self._spent: defaultdict[str, float] = defaultdict(float)
+        self._round_began = self._last_charge = time.monotonic()
+
+    def resume(self) -> None:
+        """Firing starts again. The time since the last delivery is nobody's."""
+        self._last_charge = time.monotonic()
+        if self._last_charge - self._round_began > LONGEST_ROUND:
+            self.new_round()
+
+    def charge(self, scope: str) -> None:
+        now = time.monotonic()
+        self._spent[scope] += now - self._last_charge
+        self._last_charge = now
+        if self._spent[scope] >= TURN:
+            self.resting.append(scope)
+
+    def new_round(self) -> None:
+        self.resting.clear()
+        self._spent.clear()
+        self._round_began = time.monotonic()

@@ -1,0 +1,108 @@
+"""Draining: firing one due timer after another, in one thread."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db import reset_queries
+
+from .._announce import logger
+from .._conf import config
+from .._store import store_for
+from .._store.base import Reach, Sweep, Upcoming
+from .attempt import Attempt, fire
+from .outage import Outage
+from .time_limit import SERVER_GRACE
+from .turns import Turns
+from .upkeep import Upkeep
+
+POLL = (
+    0.08  # how soon a newcomer is noticed; with upkeep, it keeps an idle cluster under 20 queries/s
+)
+SWEEP = 0.5  # then other queues get their turn, and timers that reappeared behind the sweep
+
+
+def cluster_reach(queues: Sequence[str] | None) -> Reach:
+    """Every timer in `queues`, but only after the grace that its backend asks for."""
+    waits = {}
+    for alias, delivery in config().deliveries.items():
+        with suppress(ImproperlyConfigured):  # each of its timers reports that when it is tried
+            if grace := getattr(delivery.backend, "grace", None):
+                waits[alias] = grace.total_seconds()
+    return Reach(queues=queues, waits={"": 0, **waits} if waits else None)
+
+
+class Worker:
+    def __init__(self, database: str, reach: Reach, *, timeouts: bool = True) -> None:
+        self.database = database
+        self.reach = reach
+        self.stopping = False
+        #: How many attempts ended in each state.
+        self.tally = Counter[str]()
+        self._grace = SERVER_GRACE if timeouts else None
+        self._turns: defaultdict[str, Turns] = defaultdict(Turns)
+        self._upkeep = Upkeep(database)
+        self._outage = Outage("fire timers")
+
+    def drain(
+        self, seconds: float = math.inf, *, linger: float = 0, due_by: datetime | None = None
+    ) -> None:
+        """Fire until nothing is left or `seconds` have passed. Wait for what is `linger` away."""
+        began = time.monotonic()
+        while time.monotonic() < began + seconds and not self.stopping:
+            self._upkeep.run_if_due()
+            within = max(0, began + linger - time.monotonic())
+            heads = store_for(self.database).upcoming(self.reach, within, most=1)
+            wait = max(0, min((head.seconds for head in heads), default=0))
+            time.sleep(wait)
+            due = sorted((head for head in heads if head.seconds <= wait), key=lambda h: h.seconds)
+            if not sum(self._sweep(head, began + seconds, due_by) for head in due):
+                return
+
+    def try_drain(self, seconds: float, *, linger: float) -> None:
+        """`drain`, for a process that has to outlive its database's bad moments."""
+        with self._outage.survived():
+            self.drain(seconds, linger=linger)
+        reset_queries()  # with DEBUG on, Django keeps them
+
+    def run_forever(self) -> None:
+        while not self.stopping:
+            began = time.monotonic()
+            self.try_drain(1, linger=POLL)
+            time.sleep(max(0, began + (0.25 if self._outage.is_on else POLL) - time.monotonic()))
+
+    def stop(self) -> None:
+        """Stop after the running delivery. Call it from any thread, or a signal handler."""
+        self.stopping = True
+
+    def _sweep(self, head: Upcoming, stop_at: float, due_by: datetime | None) -> bool:
+        """Fire from the head's queue for a while. Return whether another look is worthwhile."""
+        store, turns = store_for(self.database), self._turns[head.queue]
+        start = head.position, head.id
+        sweep = Sweep(self.reach, head.queue, start, due_by, turns.resting, self._grace)
+        stop_at = min(stop_at, time.monotonic() + SWEEP)
+        fired = 0
+
+        def has_time() -> bool:
+            return time.monotonic() < stop_at and not self.stopping
+
+        def go_on(attempt: Attempt) -> bool:
+            nonlocal fired
+            fired += 1
+            logger.debug("Fired %s: %s.", attempt.job, attempt.verdict.state)
+            self.tally[attempt.verdict.state] += 1
+            turns.charge(attempt.job.scope)
+            return has_time()
+
+        with store.firing() as allowed:
+            turns.resume()
+            while allowed and has_time():
+                if not fire(store, sweep, go_on):
+                    anyone_rested = bool(turns.resting)
+                    turns.new_round()
+                    return anyone_rested or fired > 0
+        return fired > 0

@@ -1,0 +1,58 @@
+"""The stored form of a timer's `data` and `caller_context`.
+
+A header gives the format version and says whether a codec was applied, so that timers stored
+before a codec was switched on still open: `v1 plain:[...]` or `v1 codec:...`.
+"""
+
+import re
+from typing import Any, Protocol
+from zoneinfo import ZoneInfoNotFoundError
+
+from django.core.exceptions import ImproperlyConfigured
+
+from . import _values
+from ._errors import CorruptPayload
+
+_HEADER = re.compile(rb"v(\d{1,4}) (plain|codec):")
+_EMPTY = _values.dumps(data=None, caller_context=None)
+
+
+class Codec(Protocol):
+    def encode(self, plain: bytes, /) -> bytes: ...
+    def decode(self, encoded: bytes, /) -> bytes: ...
+
+
+def pack(data: object, caller_context: object, codec: Codec | None) -> bytes:
+    if data is None and caller_context is None:
+        body = _EMPTY
+    else:
+        body = _values.dumps(data=data, caller_context=caller_context)
+    return b"v1 plain:" + body if codec is None else b"v1 codec:" + codec.encode(body)
+
+
+def unpack(payload: bytes, codec: Codec | None) -> tuple[Any, Any]:
+    """Raise `CorruptPayload` for damage, and anything else for what a deploy can put right."""
+    header = _HEADER.match(payload)
+    if header is None:
+        raise CorruptPayload("The payload does not start with a format version.")
+    if header[1] != b"1":
+        raise ImproperlyConfigured(
+            f"The payload has format version {int(header[1])}. Upgrade statichart_timers here."
+        )
+    body = payload[header.end() :]
+    if header[2] == b"codec":
+        if codec is None:
+            raise ImproperlyConfigured(
+                "The payload was stored through a codec, and STATICHART_TIMERS['CODEC'] is not set."
+            )
+        body = codec.decode(body)
+    if body == _EMPTY:
+        return None, None
+    try:
+        data, caller_context = _values.loads(body)
+    except ZoneInfoNotFoundError:
+        raise  # this machine's time zone data is too old
+    except Exception as error:
+        # The error's own text may quote `caller_context`, which is never logged.
+        raise CorruptPayload(f"The payload cannot be read ({type(error).__name__}).") from None
+    return data, caller_context

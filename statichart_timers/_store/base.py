@@ -1,0 +1,180 @@
+"""What a database has to do for timers, and the values that go in and out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from .clock import for_host
+
+#: Columns of the timers table by name, with the values that the model's fields would give.
+Row = dict[str, Any]
+
+SAVEPOINT = "statichart_timers_delivery"
+
+
+class NewTimer(NamedTuple):
+    scope: str
+    ordinal: int  # `arm` ignores it, and mints one
+    send_id: str
+    event: str
+    queue: str
+    delivery: str
+    timeout: float | None
+    delay_ms: int
+    id_from_author: bool
+    payload: bytes
+
+
+def chosen_columns(job_id: int, now: datetime, delay_ms: int) -> Row:
+    """What the database adds to a `NewTimer` that it stores at `now`."""
+    due_at = for_host(now + timedelta(milliseconds=delay_ms))
+    return {"id": job_id, "created_at": for_host(now), "due_at": due_at, "run_at": due_at}
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The timers that a process may take. `None` is no restriction."""
+
+    queues: Sequence[str] | None = None
+    scopes: Sequence[str] | None = None
+    #: Seconds to leave a due timer alone, by delivery alias. The key "" stands for every other
+    #: alias; without it, those are out of reach.
+    waits: Mapping[str, float] | None = None
+
+
+class Upcoming(NamedTuple):
+    id: int
+    queue: str
+    seconds: float  # until it is due; negative once it is
+    position: str  # its `run_at`, as the database writes it
+
+
+@dataclass
+class Sweep:
+    """One walk through a queue's due timers, oldest first. Each claim moves it on."""
+
+    reach: Reach
+    queue: str
+    after: tuple[str, int]  # a position and an id; the walk goes on from there, inclusive
+    due_by: datetime | None = None  # leave out what comes due later than this
+    resting: list[str] = field(default_factory=list)  # scopes that have had their turn
+    grace: float | None = None  # seconds past its timeout at which the server ends a delivery
+
+
+class Verdict(NamedTuple):
+    """What an attempt makes of its timer."""
+
+    state: str
+    delay_ms: int | None = None  # until the next try; None keeps `run_at`
+    refund: bool = False  # the claim counted an attempt, and it is given back
+    discard_status: str = ""
+    error: str | None = None  # None keeps `last_error`
+
+
+class ClaimLost(Exception):
+    def __init__(self) -> None:
+        super().__init__(
+            "The timer's row was changed or deleted during its delivery, so nothing was "
+            "committed. Use cancel() or cancel_pending() on a timer that may be executing."
+        )
+
+
+class Store(ABC):
+    #: How long an executing timer may go unheld before it counts as an orphan.
+    orphan_after: timedelta
+
+    def __init__(self, connection: BaseDatabaseWrapper) -> None:
+        self.connection = connection
+        #: A test's transaction is open around us, and nothing may commit it.
+        self.enclosed = connection.in_atomic_block
+
+    def query(self, sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params or None)
+            return cursor.fetchall() if cursor.description else []
+
+    def install(self) -> None:  # noqa: B027
+        """Create what the store needs besides the tables."""
+
+    def uninstall(self) -> None:  # noqa: B027
+        """Undo `install`."""
+
+    @abstractmethod
+    def now(self) -> datetime:
+        """The database's clock, in UTC."""
+
+    # Scheduling. Each call is atomic, and joins the caller's transaction.
+
+    @abstractmethod
+    def insert(self, timer: NewTimer) -> Row | None:
+        """Return the columns that the database chose, or `None` if the dedup key is taken."""
+
+    @abstractmethod
+    def insert_many(self, timers: Sequence[NewTimer]) -> list[Row | None]:
+        """`insert` for each, with ids in the order given and one reading of the clock."""
+
+    @abstractmethod
+    def find(self, keys: Sequence[tuple[str, int]]) -> list[int]:
+        """The ids of the timers stored under these dedup keys."""
+
+    @abstractmethod
+    def arm(self, timer: NewTimer, at: datetime | None, once: bool) -> tuple[Row | None, list[int]]:
+        """Return the armed timer (`None` if `once` refused), and the ids that it cancelled."""
+
+    @abstractmethod
+    def cancel(self, scope: str, send_id: str) -> list[int]:
+        """Return the ids of the cancelled timers, and remember those that were out of reach."""
+
+    # Firing.
+
+    @abstractmethod
+    def firing(self) -> AbstractContextManager[bool]:
+        """Entered around claims and rescues. It yields false if this process has to stay out."""
+
+    @abstractmethod
+    def upcoming(self, reach: Reach, within: float, most: int) -> list[Upcoming]:
+        """Per queue, the next timer of up to `most` scopes that are not executing."""
+
+    @abstractmethod
+    def claim(self, sweep: Sweep) -> Row | None:
+        """Commit one timer as executing, then hold it in a new transaction, under `SAVEPOINT`.
+
+        Call it inside `atomic()`. The row also says whether it was `cancelled_late`.
+        """
+
+    def keep(self) -> None:
+        """Keep the writes of the held timer's delivery."""
+        self.query(f"RELEASE SAVEPOINT {SAVEPOINT}")
+
+    def undo(self) -> None:
+        """Roll the delivery back. The timer stays held, so that no rescue takes it for dead."""
+        self.query(f"ROLLBACK TO SAVEPOINT {SAVEPOINT}")
+        self.keep()
+
+    @abstractmethod
+    def record(self, job_id: int, claim: int, verdict: Verdict) -> Row | None:
+        """End an attempt, and return what changed: `None` if `claim` is no longer the timer's.
+
+        If a cancel came too late, a verdict that would not finish the timer cancels it.
+        """
+
+    def relay(self, job_id: int, claim: int, verdict: Verdict, sweep: Sweep) -> Row | None:
+        """Keep, record and commit one delivery, and claim the next."""
+        self.keep()
+        if self.record(job_id, claim, verdict) is None:
+            raise ClaimLost
+        return self.claim(sweep)
+
+    # Upkeep.
+
+    def end_overruns(self, grace: float) -> None:  # noqa: B027
+        """Disconnect the workers that are `grace` seconds past a timeout."""
+
+    @abstractmethod
+    def prune(self, older_than: timedelta, most: int) -> int:
+        """Delete up to `most` prunable timers, without waiting for a locked one."""

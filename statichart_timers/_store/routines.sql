@@ -1,0 +1,324 @@
+-- The hot statements, as PL/pgSQL: Django's cursors prepare nothing, and a function keeps its plans.
+--
+-- A kept plan must suit a table that was empty when the plan was made, so each statement is
+-- written to fit one index alone, and the planner's other choices are switched off:
+--   * `substring(scope, 1)` is the scope, spelt so that only the partial indexes built on that
+--     spelling match, and not the dedup key's, which also holds a scope's finished timers;
+--   * `concat(state)` is the state, spelt so that no partial index matches.
+--
+-- `p_now` is NULL except under a TimerClock.
+
+CREATE OR REPLACE FUNCTION statichart_timers_insert(
+    p_scope text, p_ordinal bigint, p_send_id text, p_event text, p_queue text, p_delivery text,
+    p_timeout float8, p_delay_ms bigint, p_id_from_author boolean, p_payload bytea,
+    p_now timestamptz
+) RETURNS TABLE (new_id bigint, new_created_at timestamptz, new_due_at timestamptz)
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    new_created_at := coalesce(p_now, statement_timestamp());
+    new_due_at := new_created_at + p_delay_ms * interval '1 millisecond';
+    -- ON CONFLICT alone would wait for whoever is updating the stored timer, a delivery included.
+    INSERT INTO statichart_timers_timerjob (
+        scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author,
+        payload, created_at, due_at, run_at)
+    SELECT p_scope, p_ordinal, p_send_id, p_event, p_queue, p_delivery, p_timeout, p_delay_ms,
+        p_id_from_author, p_payload, new_created_at, new_due_at, new_due_at
+    WHERE NOT EXISTS (
+        SELECT FROM statichart_timers_timerjob WHERE scope = p_scope AND ordinal = p_ordinal)
+    ON CONFLICT (scope, ordinal) DO NOTHING
+    RETURNING id INTO new_id;
+    IF FOUND THEN RETURN NEXT; END IF;
+END $$;
+
+
+-- Cancels what is pending under the key, except `p_spare`.
+CREATE OR REPLACE FUNCTION statichart_timers_cancel(
+    p_scope text, p_send_id text, p_spare bigint, p_now timestamptz
+) RETURNS TABLE (cancelled_id bigint, was_suspended boolean)
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    seen record;
+BEGIN
+    -- One snapshot finds them all, so none slips through by changing state meanwhile.
+    FOR seen IN
+        SELECT id, state FROM statichart_timers_timerjob
+        WHERE substring(scope, 1) = p_scope AND send_id = p_send_id
+            AND (finished_at IS NULL OR (state = 'failed' AND NOT superseded))
+            AND id IS DISTINCT FROM p_spare
+        ORDER BY id
+    LOOP
+        CONTINUE WHEN EXISTS (SELECT FROM statichart_timers_latecancel WHERE job_id = seen.id);
+        IF seen.state = 'failed' THEN
+            UPDATE statichart_timers_timerjob SET superseded = true
+            WHERE id = seen.id AND concat(state) = 'failed';
+            CONTINUE WHEN FOUND;
+        END IF;
+        UPDATE statichart_timers_timerjob
+        SET state = 'cancelled', finished_at = coalesce(p_now, statement_timestamp())
+        WHERE id = seen.id AND concat(state) IN ('scheduled', 'available', 'retryable', 'suspended');
+        IF FOUND THEN
+            cancelled_id := seen.id;
+            was_suspended := seen.state = 'suspended';
+            RETURN NEXT;
+        ELSE
+            INSERT INTO statichart_timers_latecancel (job_id) VALUES (seen.id);
+        END IF;
+    END LOOP;
+END $$;
+
+
+CREATE OR REPLACE FUNCTION statichart_timers_arm(
+    p_scope text, p_send_id text, p_event text, p_queue text, p_delivery text, p_timeout float8,
+    p_delay_ms bigint, p_id_from_author boolean, p_payload bytea, p_at timestamptz, p_once boolean,
+    p_now timestamptz
+) RETURNS TABLE (job statichart_timers_timerjob, cancelled_ids bigint[])
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+DECLARE
+    v_now timestamptz := coalesce(p_now, statement_timestamp());
+    v_due timestamptz := coalesce(p_at, v_now + p_delay_ms * interval '1 millisecond');
+    v_id bigint := nextval('statichart_timers_timerjob_id_seq');
+    v_suspended boolean;
+BEGIN
+    IF p_at IS NOT NULL THEN
+        p_delay_ms := greatest(0, ceil(extract(epoch FROM p_at - v_now) * 1000));
+    END IF;
+    IF p_once AND EXISTS (
+        SELECT FROM statichart_timers_timerjob WHERE scope = p_scope AND send_id = p_send_id
+    ) THEN RETURN; END IF;
+
+    -- The unique index on untried armed timers lines up concurrent calls. Unlike an advisory
+    -- lock it takes no shared memory, so one transaction can arm any number of timers.
+    INSERT INTO statichart_timers_timerjob AS stored (
+        id, scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author,
+        payload, created_at, due_at, run_at)
+    VALUES (v_id, p_scope, 9007199254740992 + v_id, p_send_id, p_event, p_queue, p_delivery,
+        p_timeout, p_delay_ms, p_id_from_author, p_payload, v_now, v_due, v_due)
+    ON CONFLICT (scope, send_id)
+        WHERE ordinal > 9007199254740992 AND attempted_at IS NULL AND finished_at IS NULL
+    DO UPDATE SET event = p_event, queue = p_queue, delivery = p_delivery, timeout = p_timeout,
+        delay_ms = p_delay_ms, payload = p_payload, due_at = v_due, run_at = v_due,
+        state = CASE stored.state WHEN 'suspended' THEN 'suspended' ELSE 'scheduled' END,
+        suspended_at = CASE stored.state WHEN 'suspended' THEN v_now END
+    WHERE NOT p_once
+    RETURNING stored.* INTO job;
+    IF NOT FOUND THEN RETURN; END IF;
+
+    -- A rival's timer may have been stored and claimed, both since the first look.
+    IF p_once AND EXISTS (
+        SELECT FROM statichart_timers_timerjob
+        WHERE scope = p_scope AND send_id = p_send_id AND id <> v_id
+    ) THEN
+        DELETE FROM statichart_timers_timerjob WHERE id = v_id;
+        RETURN;
+    END IF;
+
+    SELECT array_agg(cancelled_id), bool_or(was_suspended) INTO cancelled_ids, v_suspended
+    FROM statichart_timers_cancel(p_scope, p_send_id, job.id, v_now);
+    IF v_suspended THEN
+        v_id := job.id;
+        UPDATE statichart_timers_timerjob AS stored SET state = 'suspended', suspended_at = v_now
+        WHERE id = v_id RETURNING stored.* INTO job;
+    END IF;
+    RETURN NEXT;
+END $$;
+
+
+-- When a process may take a timer: see `Reach.waits`. NULL is never.
+CREATE OR REPLACE FUNCTION statichart_timers_takeable_at(
+    p_run_at timestamptz, p_delivery text, p_waits jsonb
+) RETURNS timestamptz LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN p_waits IS NULL THEN p_run_at
+        ELSE p_run_at + coalesce(p_waits ->> p_delivery, p_waits ->> '')::float8 * interval '1 second'
+    END
+$$;
+
+
+CREATE OR REPLACE FUNCTION statichart_timers_upcoming(
+    p_queues text[], p_scopes text[], p_waits jsonb, p_within float8, p_most int, p_now timestamptz
+) RETURNS TABLE (next_id bigint, next_queue text, seconds float8, next_position text)
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    v_now timestamptz := coalesce(p_now, statement_timestamp());
+    v_until timestamptz := v_now + p_within * interval '1 second';
+    seen record;
+    passed text[];
+    v_run_at timestamptz;
+    v_id bigint;
+    v_wanted int;
+BEGIN
+    IF p_queues IS NULL THEN
+        -- Hop through the index from one queue to the next.
+        p_queues := '{}';
+        next_queue := '';
+        LOOP
+            SELECT queue INTO next_queue FROM statichart_timers_timerjob
+            WHERE state IN ('scheduled', 'available', 'retryable') AND queue > next_queue
+            ORDER BY queue LIMIT 1;
+            EXIT WHEN NOT FOUND;
+            p_queues := p_queues || next_queue;
+        END LOOP;
+    END IF;
+    FOREACH next_queue IN ARRAY p_queues LOOP
+        passed := '{}';
+        v_run_at := '-infinity';
+        v_id := 0;
+        v_wanted := p_most;
+        WHILE v_wanted > 0 LOOP
+            SELECT id, scope, run_at, statichart_timers_takeable_at(run_at, delivery, p_waits) AS at
+            INTO seen FROM statichart_timers_timerjob
+            WHERE state IN ('scheduled', 'available', 'retryable') AND queue = next_queue
+                AND (run_at, id) > (v_run_at, v_id) AND run_at <= v_until
+                AND scope <> ALL (passed) AND (p_scopes IS NULL OR scope = ANY (p_scopes))
+                AND statichart_timers_takeable_at(run_at, delivery, p_waits) <= v_until
+            ORDER BY run_at, id LIMIT 1;
+            EXIT WHEN NOT FOUND;
+            passed := passed || seen.scope::text;
+            v_run_at := seen.run_at;
+            v_id := seen.id;
+            CONTINUE WHEN EXISTS (
+                SELECT FROM statichart_timers_timerjob
+                WHERE state = 'executing' AND substring(scope, 1) = seen.scope);
+            next_id := seen.id;
+            seconds := extract(epoch FROM seen.at - v_now);
+            next_position := seen.run_at;
+            RETURN NEXT;
+            v_wanted := v_wanted - 1;
+        END LOOP;
+    END LOOP;
+END $$;
+
+
+-- Walks the due timers to the first scope that is free, and claims the head of that scope.
+CREATE OR REPLACE FUNCTION statichart_timers_claim(
+    p_claim bigint, p_queue text, p_run_at timestamptz, p_id bigint, p_due_by timestamptz,
+    p_resting text[], p_scopes text[], p_waits jsonb, p_now timestamptz, p_alone boolean
+) RETURNS TABLE (next_position text, next_id bigint)
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    v_now timestamptz := coalesce(p_now, clock_timestamp());
+    v_until timestamptz := least(v_now, p_due_by);
+    v_scope text;
+    blocked text[] := '{}';
+    head record;
+BEGIN
+    LOOP
+        SELECT scope, run_at, id INTO v_scope, p_run_at, p_id FROM statichart_timers_timerjob
+        WHERE state IN ('scheduled', 'available', 'retryable') AND queue = p_queue
+            AND (run_at, id) >= (p_run_at, p_id) AND run_at <= v_until
+            AND scope <> ALL (p_resting) AND scope <> ALL (blocked)
+            AND (p_scopes IS NULL OR scope = ANY (p_scopes))
+            AND statichart_timers_takeable_at(run_at, delivery, p_waits) <= v_until
+        ORDER BY run_at, id LIMIT 1;
+        EXIT WHEN NOT FOUND;
+
+        -- The head is found without locking, since skipping a locked head would break the order.
+        -- One snapshot answers both questions, so a rescue cannot slip in between them. The states
+        -- are spelt so that the index of due timers does not match.
+        SELECT id, xmin, statichart_timers_takeable_at(run_at, delivery, p_waits) AS at INTO head
+        FROM statichart_timers_timerjob
+        WHERE scope = v_scope AND queue = p_queue
+            AND state IN ('scheduled', 'available', 'retryable', 'suspended') AND state <> 'suspended'
+            AND NOT EXISTS (
+                SELECT FROM statichart_timers_timerjob
+                WHERE state = 'executing' AND substring(scope, 1) = v_scope)
+        ORDER BY run_at, id LIMIT 1;
+
+        IF head.at <= v_until THEN
+            BEGIN
+                UPDATE statichart_timers_timerjob
+                SET state = 'executing', claim = p_claim, attempted_at = v_now, attempts = attempts + 1
+                WHERE id = (
+                    SELECT id FROM statichart_timers_timerjob WHERE id = head.id AND xmin = head.xmin
+                    FOR NO KEY UPDATE SKIP LOCKED);
+                IF FOUND THEN
+                    -- For `statichart_timers_hold`, which follows in the same message.
+                    PERFORM set_config('statichart_timers.claimed', head.id::text, false);
+                    -- A claim that a crash forgets is simply made again.
+                    IF p_alone THEN PERFORM set_config('synchronous_commit', 'off', true); END IF;
+                    next_position := p_run_at;
+                    next_id := p_id;
+                    RETURN NEXT;
+                    RETURN;
+                END IF;
+            EXCEPTION WHEN unique_violation THEN
+                NULL;  -- another worker has just claimed another timer of this scope
+            END;
+        END IF;
+        -- The list only saves looks, so it can be kept short.
+        blocked := v_scope || blocked[1:255];
+        p_id := p_id + 1;
+    END LOOP;
+END $$;
+
+
+-- The row lock is the heartbeat: a cancel's UPDATE passes it, and a rescue's FOR UPDATE does not.
+CREATE OR REPLACE FUNCTION statichart_timers_hold(p_claim bigint, p_alone boolean, p_grace float8)
+RETURNS TABLE (job statichart_timers_timerjob, cancelled_late boolean)
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    v_id bigint := nullif(current_setting('statichart_timers.claimed', true), '');
+BEGIN
+    SELECT * INTO job FROM statichart_timers_timerjob WHERE id = v_id AND claim = p_claim
+    FOR KEY SHARE;
+    IF NOT FOUND THEN RETURN; END IF;
+    cancelled_late := EXISTS (SELECT FROM statichart_timers_latecancel WHERE job_id = v_id);
+    -- A dead worker's lock must go: killed during a query (not every platform can tell),
+    IF p_alone AND version() LIKE '%linux%' THEN
+        PERFORM set_config('client_connection_check_interval', '1s', true);
+    END IF;
+    -- frozen between queries, or frozen during one, when upkeep finds it by this name.
+    IF p_alone AND job.timeout + p_grace < 2000000 THEN
+        PERFORM set_config('idle_in_transaction_session_timeout',
+                ceil((job.timeout + p_grace) * 1000)::text, true),
+            set_config('application_name', 'timer ' || v_id || ' claim ' || p_claim, true);
+    END IF;
+    RETURN NEXT;
+END $$;
+
+
+CREATE OR REPLACE FUNCTION statichart_timers_record(
+    p_id bigint, p_claim bigint, p_state text, p_delay_ms bigint, p_refund boolean,
+    p_discard_status text, p_error text, p_now timestamptz, p_or_raise boolean
+) RETURNS SETOF statichart_timers_timerjob
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    v_now timestamptz := coalesce(p_now, statement_timestamp());
+BEGIN
+    IF p_state NOT IN ('delivered', 'discarded') THEN
+        IF EXISTS (SELECT FROM statichart_timers_latecancel WHERE job_id = p_id) THEN
+            p_state := 'cancelled';
+            p_delay_ms := NULL;
+        END IF;
+    END IF;
+    RETURN QUERY UPDATE statichart_timers_timerjob
+    SET state = p_state, claim = NULL, attempts = attempts - p_refund::int,
+        run_at = coalesce(v_now + p_delay_ms * interval '1 millisecond', run_at),
+        finished_at = CASE WHEN p_state NOT IN ('scheduled', 'available', 'retryable') THEN v_now END,
+        discard_status = p_discard_status, last_error = coalesce(p_error, last_error)
+    WHERE id = p_id AND claim = p_claim AND concat(state) = 'executing'  -- the fence
+    RETURNING *;
+    IF p_or_raise AND NOT FOUND THEN
+        RAISE 'claim lost' USING ERRCODE = 'TM001';
+    END IF;
+END $$;
+
+
+CREATE OR REPLACE FUNCTION statichart_timers_prune(p_seconds float8, p_most int, p_now timestamptz)
+RETURNS int
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    v_before timestamptz := coalesce(p_now, statement_timestamp()) - p_seconds * interval '1 second';
+    deleted int;
+BEGIN
+    DELETE FROM statichart_timers_timerjob WHERE id = ANY (ARRAY(
+        SELECT id FROM statichart_timers_timerjob
+        WHERE state IN ('delivered', 'discarded', 'cancelled') AND finished_at <= v_before
+        LIMIT p_most FOR UPDATE SKIP LOCKED));
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN deleted;
+END $$;

@@ -1,0 +1,289 @@
+"""Timers on SQLite. Its single writer settles every race that PostgreSQL needs locks for.
+
+Instants are stored as UTC text. States are written into the statements, since SQLite uses a
+partial index only when a statement repeats its condition to the letter.
+"""
+
+import json
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django.core.files import locks
+from django.db import transaction
+
+from .._durations import whole_milliseconds
+from .._limits import MAX_CALLER_ORDINAL
+from . import clock
+from .base import SAVEPOINT, NewTimer, Reach, Row, Store, Sweep, Upcoming, Verdict, chosen_columns
+from .states import FINISHED, PENDING, PRUNABLE, READY
+
+_JOBS = "statichart_timers_timerjob"
+_CANCEL_REQUESTED = f"EXISTS (SELECT 1 FROM statichart_timers_latecancel WHERE job_id = {_JOBS}.id)"
+_UNDER_KEY = f"""
+    SUBSTR(scope, 1) = %(scope)s AND send_id = %(send_id)s
+    AND (finished_at IS NULL OR (state = 'failed' AND NOT superseded)) AND NOT {_CANCEL_REQUESTED}
+"""
+_WAIT = """CASE WHEN %(waits)s IS NULL THEN 0 ELSE (
+    SELECT value FROM json_each(%(waits)s) WHERE key IN (delivery, '') ORDER BY key DESC LIMIT 1
+) END"""
+_TAKEABLE = f"""run_at <= %(until)s AND (
+    {_WAIT} = 0 OR (julianday(%(until)s) - julianday(run_at)) * 86400 >= {_WAIT})"""
+_NEXT_FREE = f"""
+    SELECT id, scope, CAST(run_at AS text), {_WAIT} FROM {_JOBS} AS due
+    INDEXED BY statichart_timers_due
+    WHERE state IN {READY} AND queue = %(queue)s AND (run_at, id) >= (%(position)s, %(id)s)
+        AND {_TAKEABLE}
+        AND scope NOT IN (SELECT value FROM json_each(%(passed)s))
+        AND (%(scopes)s IS NULL OR scope IN (SELECT value FROM json_each(%(scopes)s)))
+        AND scope NOT IN (SELECT scope FROM {_JOBS} WHERE state = 'executing')
+    ORDER BY run_at, id LIMIT 1
+"""
+_HEAD = f"""
+    SELECT id, {_TAKEABLE} FROM {_JOBS} INDEXED BY statichart_timers_pending
+    WHERE scope = %(scope)s AND queue = %(queue)s AND state IN {PENDING} AND state <> 'suspended'
+    ORDER BY run_at, id LIMIT 1
+"""
+
+# A writer that waits for SQLite's lock looks again every 100 ms, and can miss the short gaps
+# between deliveries for ever. So a long spell of firing ends with a gap that it cannot miss.
+_LONG_SPELL = 0.4
+_GAP = 0.11
+
+
+def as_text(moment: datetime) -> str:
+    return str(clock.to_utc(moment).replace(tzinfo=None))
+
+
+def _from_text(text: str) -> datetime:
+    return datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+class SQLiteStore(Store):
+    # Whoever is `firing` knows that nobody else is, so any executing timer is an orphan.
+    orphan_after = timedelta(0)
+
+    def now(self) -> datetime:
+        if clock.virtual_now:
+            return clock.virtual_now
+        [(now,)] = self.query("SELECT strftime(%s, 'now')", ["%Y-%m-%d %H:%M:%f"])
+        return _from_text(now)
+
+    def insert(self, timer: NewTimer) -> Row | None:
+        return self.insert_many([timer])[0]
+
+    def insert_many(self, timers: Sequence[NewTimer]) -> list[Row | None]:
+        with self._atomic():
+            now = self.now()
+            return [
+                chosen_columns(job_id, now, timer.delay_ms) if job_id else None
+                for timer in timers
+                for job_id in [self._insert(timer, now, now + _milliseconds(timer.delay_ms))]
+            ]
+
+    def find(self, keys: Sequence[tuple[str, int]]) -> list[int]:
+        sql = f"SELECT id FROM {_JOBS} WHERE scope = %s AND ordinal = %s"
+        return [job_id for key in keys for (job_id,) in self.query(sql, key)]
+
+    def arm(self, timer: NewTimer, at: datetime | None, once: bool) -> tuple[Row | None, list[int]]:
+        key = {"scope": timer.scope, "send_id": timer.send_id}
+        with self._atomic():
+            if once and self.query(
+                f"SELECT 1 FROM {_JOBS} WHERE scope = %(scope)s AND send_id = %(send_id)s LIMIT 1",
+                key,
+            ):
+                return None, []
+            now = self.now()
+            due_at = at or now + _milliseconds(timer.delay_ms)
+            timer = timer._replace(delay_ms=max(0, whole_milliseconds(due_at - now)))
+            standing = self.query(
+                f"SELECT id, state, ordinal > {MAX_CALLER_ORDINAL} AND attempted_at IS NULL "
+                f"FROM {_JOBS} WHERE {_UNDER_KEY}",
+                key,
+            )
+            job_id = next((each for each, _, movable in standing if movable), None)
+            # AUTOINCREMENT never gives an id twice, which makes it a source of ordinals.
+            job_id = job_id or self._insert(timer._replace(ordinal=0), now, due_at)
+            suspended = any(state == "suspended" for _, state, _ in standing)
+            self._update(
+                job_id,
+                **timer._replace(ordinal=MAX_CALLER_ORDINAL + job_id)._asdict(),
+                due_at=due_at,
+                run_at=due_at,
+                state="suspended" if suspended else "scheduled",
+                suspended_at=now if suspended else None,
+            )
+            return self._row(job_id), self._cancel(key, spare=job_id)
+
+    def cancel(self, scope: str, send_id: str) -> list[int]:
+        with self._atomic():
+            return self._cancel({"scope": scope, "send_id": send_id}, spare=None)
+
+    @contextmanager
+    def firing(self) -> Iterator[bool]:
+        """One process fires at a time: the one that holds a lock on a file beside the database."""
+        [(path,)] = self.query("SELECT file FROM pragma_database_list WHERE name = 'main'")
+        if self.enclosed or not path:
+            yield True
+            return
+        with open(f"{path}-timers", "ab") as lock_file:
+            if not locks.lock(lock_file, locks.LOCK_EX | locks.LOCK_NB):
+                yield False
+                return
+            began = time.monotonic()
+            try:
+                yield True
+                if time.monotonic() - began > _LONG_SPELL:
+                    time.sleep(_GAP)
+            finally:
+                locks.unlock(lock_file)
+
+    def upcoming(self, reach: Reach, within: float, most: int) -> list[Upcoming]:
+        now = self.now()
+        found = []
+        for queue in self._queues() if reach.queues is None else reach.queues:
+            search = _search(reach, queue, now + timedelta(seconds=within))
+            after, passed = ("", 0), list[str]()
+            while len(passed) < most and (free := self._next_free(search, after, passed)):
+                job_id, scope, position, wait = free
+                seconds = (_from_text(position) - now).total_seconds() + wait
+                found.append(Upcoming(job_id, queue, seconds, position))
+                after = position, job_id
+                passed.append(scope)
+        return found
+
+    def claim(self, sweep: Sweep) -> Row | None:
+        now = self.now()
+        search = _search(sweep.reach, sweep.queue, min(now, sweep.due_by or now))
+        passed = list(sweep.resting)
+        while free := self._next_free(search, sweep.after, passed):
+            seen_id, scope, position, _ = free
+            sweep.after = position, seen_id
+            [(job_id, takeable)] = self.query(_HEAD, {**search, "scope": scope})
+            if takeable:
+                return self._take(job_id, now)
+            passed.append(scope)
+        return None
+
+    def record(self, job_id: int, claim: int, verdict: Verdict) -> Row | None:
+        with self._atomic():
+            job = self._row(job_id)
+            if job is None or (job["state"], job["claim"]) != ("executing", claim):  # the fence
+                return None
+            if verdict.state not in ("delivered", "discarded") and self._cancel_requested(job_id):
+                verdict = verdict._replace(state="cancelled", delay_ms=None)
+            now = clock.for_host(utc := self.now())
+            changes = {
+                "state": verdict.state,
+                "attempts": job["attempts"] - verdict.refund,
+                "finished_at": now if verdict.state in FINISHED else None,
+                "discard_status": verdict.discard_status,
+                "last_error": verdict.error or job["last_error"],
+            }
+            if verdict.delay_ms is not None:
+                changes["run_at"] = clock.for_host(utc + _milliseconds(verdict.delay_ms))
+            self._update(job_id, claim=None, **changes)
+            return changes
+
+    def prune(self, older_than: timedelta, most: int) -> int:
+        expired = (
+            f"SELECT id FROM {_JOBS} WHERE state IN {FINISHED} AND state IN {PRUNABLE} "
+            "AND finished_at <= %s LIMIT %s"
+        )
+        before = as_text(self.now() - older_than)
+        if not self.query(expired, [before, 1]):  # an idle cluster takes no write lock
+            return 0
+        with self.connection.cursor() as cursor:
+            cursor.execute(f"DELETE FROM {_JOBS} WHERE id IN ({expired})", [before, most])
+            return int(cursor.rowcount)
+
+    def _atomic(self) -> AbstractContextManager[None]:
+        return transaction.atomic(self.connection.alias, savepoint=False)
+
+    def _insert(self, timer: NewTimer, now: datetime, due_at: datetime) -> int:
+        """Return the new id, or 0 if the dedup key is taken."""
+        with self.connection.cursor() as cursor:
+            cursor.execute(
+                f"INSERT INTO {_JOBS} ({', '.join(timer._fields)}, created_at, due_at, run_at) "
+                f"VALUES ({'%s, ' * len(timer)}%s, %s, %s) ON CONFLICT (scope, ordinal) DO NOTHING",
+                (*timer, as_text(now), as_text(due_at), as_text(due_at)),
+            )
+            return int(cursor.lastrowid) if cursor.rowcount else 0
+
+    def _update(self, job_id: int, **columns: Any) -> None:
+        values = [as_text(v) if isinstance(v, datetime) else v for v in columns.values()]
+        assignments = ", ".join(f"{column} = %s" for column in columns)
+        self.query(f"UPDATE {_JOBS} SET {assignments} WHERE id = %s", [*values, job_id])
+
+    def _row(self, job_id: int) -> Row | None:
+        with self.connection.cursor() as cursor:
+            for values in cursor.execute(
+                f"SELECT * FROM {_JOBS} WHERE id = %s", [job_id]
+            ).fetchall():
+                return {
+                    column: clock.for_host(v.replace(tzinfo=UTC)) if isinstance(v, datetime) else v
+                    for (column, *_), v in zip(cursor.description, values, strict=True)
+                }
+        return None
+
+    def _cancel(self, key: dict[str, str], spare: int | None) -> list[int]:
+        cancelled = []
+        for job_id, state in self.query(f"SELECT id, state FROM {_JOBS} WHERE {_UNDER_KEY}", key):
+            if state == "executing":
+                self.query(
+                    "INSERT INTO statichart_timers_latecancel (job_id) VALUES (%s)", [job_id]
+                )
+            elif state == "failed":
+                self._update(job_id, superseded=True)
+            elif job_id != spare:
+                self._update(job_id, state="cancelled", finished_at=self.now())
+                cancelled.append(job_id)
+        return cancelled
+
+    def _cancel_requested(self, job_id: int) -> bool:
+        sql = "SELECT 1 FROM statichart_timers_latecancel WHERE job_id = %s"
+        return bool(self.query(sql, [job_id]))
+
+    def _queues(self) -> Iterator[str]:
+        """Hop through the index from one queue to the next."""
+        sql = (
+            f"SELECT queue FROM {_JOBS} INDEXED BY statichart_timers_due "
+            f"WHERE state IN {READY} AND queue > %s ORDER BY queue LIMIT 1"
+        )
+        queue = ""
+        while found := self.query(sql, [queue]):
+            [(queue,)] = found
+            yield queue
+
+    def _next_free(self, search: Row, after: tuple[str, int], passed: list[str]) -> Any:
+        place = {"position": after[0], "id": after[1], "passed": json.dumps(passed)}
+        return next(iter(self.query(_NEXT_FREE, {**search, **place})), None)
+
+    def _take(self, job_id: int, now: datetime) -> Row | None:
+        self.query(
+            f"UPDATE {_JOBS} SET state = 'executing', claim = %s, attempted_at = %s, "
+            "attempts = attempts + 1 WHERE id = %s",
+            [secrets.randbits(63), as_text(now), job_id],
+        )
+        if not self.enclosed:
+            self.query("COMMIT")
+            self.query("BEGIN IMMEDIATE")
+        self.query(f"SAVEPOINT {SAVEPOINT}")
+        job = self._row(job_id)
+        return job and {**job, "cancelled_late": self._cancel_requested(job_id)}
+
+
+def _milliseconds(count: int) -> timedelta:
+    return timedelta(milliseconds=count)
+
+
+def _search(reach: Reach, queue: str, until: datetime) -> Row:
+    return {
+        "queue": queue,
+        "until": as_text(until),
+        "scopes": None if reach.scopes is None else json.dumps(list(reach.scopes)),
+        "waits": None if reach.waits is None else json.dumps(dict(reach.waits)),
+    }

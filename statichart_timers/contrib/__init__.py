@@ -1,0 +1,1 @@
+"""Adapters for outside libraries, each behind an extra of its own."""

@@ -1,0 +1,20 @@
+"""The timer itself, and the mixin that gives a model timers."""
+
+from .._store.states import State as TimerState
+from ._host import HostTimers, TimerHost, timer_handler
+from ._job import TimerJob
+from ._manager import TimerManager
+from ._queryset import TimerQuerySet
+
+__all__ = [
+    "HostTimers",
+    "TimerHost",
+    "TimerJob",
+    "TimerManager",
+    "TimerQuerySet",
+    "TimerState",
+    "timer_handler",
+]
+
+# Hosts' migrations name a mixin by its module, and must go on importing.
+TimerHost.__module__ = __name__

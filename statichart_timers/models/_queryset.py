@@ -1,0 +1,122 @@
+"""Finding timers by state, and the changes that an operator can make to them."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from django.db import models, transaction
+from django.db.models import Case, F, Value, When
+from django.db.models.functions import Least
+
+from .. import signals
+from .._announce import announce
+from .._store.states import PENDING, READY, State
+from ._fields import DatabaseNow, Elapsed, InstantField
+from ._late_cancel import LateCancel
+
+if TYPE_CHECKING:
+    from ._job import TimerJob  # noqa: F401
+
+_Method = TypeVar("_Method", bound=Callable[..., int])
+_CHUNK = 500
+
+
+def _mutator(method: _Method) -> _Method:
+    """Keep it off the manager, where it would reach every timer, and out of templates."""
+    method.__dict__.update(queryset_only=True, alters_data=True)
+    return method
+
+
+class TimerQuerySet(models.QuerySet["TimerJob"]):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._for_write = True  # a replica may lag, so reads go to the write database too
+
+    def pending(self) -> Self:
+        """The timers that `cancel` reaches."""
+        return self._uncancelled(*PENDING)
+
+    def overdue(self) -> Self:
+        """The pending timers whose next try has come, and that wait only for a worker."""
+        return self._uncancelled(*READY).filter(run_at__lte=DatabaseNow())
+
+    def failed(self) -> Self:
+        """The timers that ran out of attempts."""
+        return self.filter(state=State.FAILED)
+
+    @_mutator
+    def cancel_pending(self) -> int:
+        """Cancel the pending timers. Executing ones are not counted, but will not be retried."""
+        live = self._unsliced()._uncancelled(*PENDING, State.EXECUTING)
+        with transaction.atomic(self.db):
+            ids = list(live.order_by("pk").values_list("pk", flat=True))
+            chunks = (ids[start : start + _CHUNK] for start in range(0, len(ids), _CHUNK))
+            return sum(self._all().filter(pk__in=chunk)._cancel() for chunk in chunks)
+
+    @_mutator
+    def suspend(self) -> int:
+        """Keep pending timers from firing until they are resumed."""
+        ready = self._unsliced()._uncancelled(*READY)
+        return ready.update(state=State.SUSPENDED, suspended_at=DatabaseNow())
+
+    @_mutator
+    def resume(self, *, keep_remaining: bool = False) -> int:
+        """Let suspended timers fire: at their deadline, or after the time that they had left."""
+        changes: dict[str, Any] = {
+            "state": Case(When(attempts=0, then=Value("scheduled")), default=Value("retryable")),
+            "suspended_at": None,
+        }
+        if keep_remaining:
+            pause = Elapsed(DatabaseNow() - F("suspended_at"))
+            changes["run_at"] = F("run_at") + pause
+            changes["due_at"] = Case(
+                When(attempted_at=None, then=F("due_at") + pause),
+                default=F("due_at"),
+                output_field=InstantField(),
+            )
+        return self._unsliced()._uncancelled(State.SUSPENDED).update(**changes)
+
+    @_mutator
+    def retry(self) -> int:
+        """Give failed timers new attempts, unless their key was cancelled or armed since."""
+        failed = self._unsliced()._uncancelled(State.FAILED).filter(superseded=False)
+        return failed.update(
+            state=State.AVAILABLE, attempts=0, run_at=DatabaseNow(), finished_at=None
+        )
+
+    @_mutator
+    def make_due(self) -> int:
+        """Fire scheduled and retryable timers now. `due_at` keeps the original deadline."""
+        waiting = self._unsliced()._uncancelled(State.SCHEDULED, State.RETRYABLE)
+        return waiting.update(state=State.AVAILABLE, run_at=Least("run_at", DatabaseNow()))
+
+    def _uncancelled(self, *states: str) -> Self:
+        # An attempt can end before a late cancel commits. Until upkeep or a claim settles that
+        # timer, its state says that it will be retried, though it never will.
+        return self.filter(state__in=states).exclude(pk__in=LateCancel.objects.values("job_id"))
+
+    def _all(self) -> Self:
+        return type(self)(self.model, using=self.db)
+
+    def _unsliced(self) -> Self:
+        return self._all().filter(pk__in=self.values("pk")) if self.query.is_sliced else self
+
+    def _cancel(self) -> int:
+        """Cancel these timers, which were all live a moment ago."""
+        count = self._mark_cancelled(self.pending())
+        missed = self._uncancelled(*PENDING, State.EXECUTING, State.FAILED)
+        LateCancel.objects.using(self.db).bulk_create(
+            LateCancel(job_id=job_id) for job_id in missed.values_list("pk", flat=True)
+        )
+        return count
+
+    def _mark_cancelled(self, timers: Self, *, skip_locked: bool = False) -> int:
+        locked = timers.order_by("pk").select_for_update(no_key=True, skip_locked=skip_locked)
+        ids = list(locked.values_list("pk", flat=True))
+        self._all().filter(pk__in=ids).update(state=State.CANCELLED, finished_at=DatabaseNow())
+        self._announce_cancelled(ids)
+        return len(ids)
+
+    def _announce_cancelled(self, ids: list[int]) -> None:
+        if ids and signals.timer_cancelled.receivers:
+            for job in self._all().in_bulk(ids).values():
+                announce(signals.timer_cancelled, job)

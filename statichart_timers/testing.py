@@ -1,0 +1,122 @@
+"""Virtual time for tests of host code."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from typing import Self
+
+from django.conf import settings
+from django.db import router
+
+from ._durations import Duration, parse_duration
+from ._errors import InvalidTimer
+from ._firing.attempt import Attempt, fire
+from ._store import clock, store_for
+from ._store.base import Reach, Sweep
+from .models import TimerJob
+
+__all__ = ["TimerClock"]
+
+
+class TimerClock:
+    """Stops the clock, for timers and for `timezone.now()`, and moves it when told to.
+
+    Timers fire through the real firing code, in this thread and in the test's transaction.
+    """
+
+    def __init__(
+        self,
+        start: datetime | None = None,
+        *,
+        using: str | None = None,
+        raise_errors: bool = True,
+        max_firings: int = 10_000,
+    ) -> None:
+        self._start = start
+        self._using = using
+        self.raise_errors = raise_errors
+        self.max_firings = max_firings
+        self._now: datetime | None = None
+
+    def __enter__(self) -> Self:
+        try:
+            import time_machine
+        except ImportError as error:
+            raise ImportError(
+                "TimerClock needs time-machine. Install statichart-timers[testing]."
+            ) from error
+        if clock.virtual_now:
+            raise RuntimeError("Another TimerClock is already running.")
+        start = datetime.now(UTC) if self._start is None else _instant("start", self._start)
+        self._undo = ExitStack()
+        # A timestamp, because a datetime in UTC would make UTC the process's time zone.
+        self._traveller = self._undo.enter_context(
+            time_machine.travel(start.timestamp(), tick=False)
+        )
+        self._move(start)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._now = clock.virtual_now = None
+        self._undo.close()
+
+    def now(self) -> datetime:
+        """The virtual time, as `timezone.now()` gives it."""
+        return clock.for_host(self._utc)
+
+    def advance(self, by: Duration) -> list[TimerJob]:
+        """Move on by a duration, and return the timers that fired on the way, in order."""
+        return self.advance_to(self._utc + parse_duration(by, field="by"))
+
+    def advance_to(self, moment: datetime) -> list[TimerJob]:
+        """Move on to an instant. A timer appears once for each attempt, as that attempt left it."""
+        target = _instant("moment", moment)
+        if target < self._utc:
+            raise InvalidTimer(f"moment {moment} is in the past: the clock is at {self.now()}.")
+        fired = []
+        for attempt in self._attempts_until(target):
+            fired.append(attempt.job)
+            if attempt.error and (self.raise_errors or not isinstance(attempt.error, Exception)):
+                raise attempt.error
+            if len(fired) > self.max_firings:
+                raise RuntimeError(
+                    f"More than {self.max_firings} timers fired in one advance, the last being "
+                    f"{attempt.job}. Does it arm or snooze itself for ever? If not, raise "
+                    "max_firings."
+                )
+        self._move(target)
+        return fired
+
+    def _attempts_until(self, target: datetime) -> Iterator[Attempt]:
+        database = self._using or router.db_for_write(TimerJob)
+        while True:
+            store = store_for(database)
+            heads = store.upcoming(Reach(), (target - self._utc).total_seconds(), most=1)
+            if not heads:
+                return
+            head = min(heads, key=lambda each: (each.seconds, each.id))
+            if head.seconds > 0:
+                run_at = TimerJob.objects.using(database).values_list("run_at", flat=True)
+                self._move(clock.to_utc(run_at.get(pk=head.id)))
+            sweep = Sweep(Reach(), head.queue, (head.position, head.id))
+            with store.firing() as allowed:
+                attempt = fire(store, sweep, go_on=lambda _: False) if allowed else None
+            if attempt is None:
+                raise RuntimeError(f"Timer {head.id} is due, and another process holds it.")
+            yield attempt
+
+    @property
+    def _utc(self) -> datetime:
+        if self._now is None:
+            raise RuntimeError("The clock is not running: write `with TimerClock() as clock:`.")
+        return self._now
+
+    def _move(self, moment: datetime) -> None:
+        self._now = clock.virtual_now = moment
+        self._traveller.move_to(moment.timestamp())
+
+
+def _instant(field: str, moment: datetime) -> datetime:
+    if not isinstance(moment, datetime) or (settings.USE_TZ and moment.utcoffset() is None):
+        raise InvalidTimer(f"{field} must be a datetime, and aware if USE_TZ is on: {moment!r}.")
+    return clock.to_utc(moment)
