@@ -1,0 +1,87 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from django.conf import settings
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from tests.support import servers
+from tests.support.processes import Cluster, Command
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The suite runs once per database. A test marked with one of them belongs to that pass."""
+    other = {"sqlite": "postgresql", "postgresql": "sqlite"}[settings.VENDOR]
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
+    items[:] = [item for item in items if not item.get_closest_marker(other)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"Skipped under NO_SKIPS: {report.longrepr}"
+    return report
+
+
+def installed(server):
+    if not server.is_installed():
+        pytest.skip(f"{server.program} is not installed")
+    return server
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with installed(servers.PostgreSQL)() as server:
+        yield server
+
+
+@pytest.fixture
+def pgbouncer(postgresql):
+    with installed(servers.PgBouncer)(postgresql) as server:
+        yield server
+
+
+@pytest.fixture
+def redis():
+    with installed(servers.Redis)() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request, tmp_path_factory):
+    """Databases that other processes can reach: a file, or a server of our own."""
+    for alias, database in settings.DATABASES.items():
+        if settings.VENDOR == "sqlite":
+            database["TEST"]["NAME"] = str(tmp_path_factory.mktemp("db") / f"{alias}.sqlite3")
+        else:
+            database.update(request.getfixturevalue("postgresql").address)
+
+
+@pytest.fixture
+def running(transactional_db):
+    """Keeps a process until the test ends, and shows its log if the test fails."""
+    with ExitStack() as stack:
+
+        def keep(process):
+            stack.enter_context(process)
+            stack.callback(lambda: print(process.log[-8000:]))
+            return process
+
+        yield keep
+
+
+@pytest.fixture
+def start_cluster(running):
+    return lambda **options: running(Cluster(**options)).ready()
+
+
+@pytest.fixture
+def start_command(running):
+    return lambda *arguments, **options: running(Command(*arguments, **options))

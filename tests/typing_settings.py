@@ -1,0 +1,3 @@
+"""What django-stubs loads."""
+
+INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "statichart_timers"]
