@@ -1,0 +1,40 @@
+"""Timers in words, for the admin and the commands alike."""
+
+import re
+from datetime import timedelta
+
+from django.utils.translation import gettext
+
+_GROUP_MARGIN = re.compile(r"^ +[|+][ -]", re.MULTILINE)  # in an ExceptionGroup's traceback
+_LAST_EXCEPTION = re.compile(r'.*^  File "[^\n]*\n(?: [^\n]*\n)*([^\n]+)', re.MULTILINE | re.DOTALL)
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, with whatever could steer a terminal or hide itself escaped."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def error_summary(traceback: str) -> str:
+    """The line of a stored traceback that names the exception."""
+    found = _LAST_EXCEPTION.match(_GROUP_MARGIN.sub("", traceback))
+    return printable(found[1] if found else traceback.partition("\n")[0])
+
+
+def span(duration: timedelta) -> str:
+    """`"5 min"`: short and rounded."""
+    seconds = abs(duration.total_seconds())
+    if seconds < 1:
+        return gettext("%d ms") % (seconds * 1000)
+    if seconds < 120:
+        return gettext("%d s") % round(seconds)
+    if seconds < 2 * 3600:
+        return gettext("%d min") % round(seconds / 60)
+    if seconds < 2 * 86400:
+        return gettext("%d h") % round(seconds / 3600)
+    return gettext("%d days") % round(seconds / 86400)
+
+
+def from_now(offset: timedelta) -> str:
+    """`"in 5 min"`, or `"5 min ago"`."""
+    phrase = gettext("in %(span)s") if offset > timedelta(0) else gettext("%(span)s ago")
+    return phrase % {"span": span(offset)}
