@@ -1,0 +1,124 @@
+import pytest
+from django.core.checks import run_checks
+from django.db import connection
+
+from tests.settings import SQLITE_OPTIONS
+from tests.support.processes import Command
+from tests.support.timers import deliveries
+
+BROKER = "statichart_timers.broker.TimerBroker"
+
+
+def messages():
+    found = run_checks(tags=["statichart_timers"])
+    return [
+        (each.id.removeprefix("statichart_timers."), f"{each.msg} {each.hint}") for each in found
+    ]
+
+
+def assert_only(check_id, text):
+    [(found_id, found_text)] = messages()
+    assert found_id == check_id
+    assert text in found_text
+
+
+def test_good_settings_pass():
+    assert messages() == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "check_id", "text"),
+    [
+        ({"RETENSION": None}, "E001", "Write 'RETENTION'"),
+        ({"RETENTION": 7}, "E001", "bare number"),
+        ({"DELIVERIES": ["a"]}, "E001", "is a list"),
+        ({"CODEC": "path"}, "E001", "is a str"),
+        (deliveries(max_attempts=3), "E001", "Write 'MAX_ATTEMPTS'"),
+        (deliveries(MAX_ATTEMPTS=0), "E001", "MAX_ATTEMPTS must be"),
+        (deliveries(TIMEOUT=0), "E001", "None for no bound"),
+        (deliveries(TIMEOUT=float("nan")), "E001", "None for no bound"),
+        (deliveries(QUEUE=""), "E001", "QUEUE must be"),
+        (deliveries(BACKEND="no.such.Backend"), "E002", "No module named 'no'"),
+        (deliveries(BACKEND="builtins.dict"), "E002", "have deliver"),
+        (deliveries(OPTIONS={"surplus": 1}), "E002", "cannot be set up"),
+        (deliveries(BACKOFF="math.pi"), "E002", "cannot be called"),
+        ({"CODEC": {"BACKEND": "builtins.dict"}}, "E002", "encode and decode"),
+    ],
+)
+def test_a_bad_setting_is_named(setting, check_id, text, settings):
+    settings.STATICHART_TIMERS = setting
+    assert_only(check_id, text)
+
+
+def test_a_misspelling_of_the_settings_own_name_is_noticed(settings):
+    del settings.STATICHART_TIMERS
+    settings.STATECHART_TIMERS = {}
+    assert_only("E001", "Write STATICHART_TIMERS")
+
+
+@pytest.mark.parametrize(
+    ("cluster", "check_id", "text"),
+    [
+        ({"broker_class": None}, "W001", BROKER),
+        ({"broker_class": "django_q.brokers.orm.ORM"}, "W001", BROKER),
+        ({"timer_queue": ["timers"]}, "E003", "Write 'timer_queues'"),
+        ({"timer_queues": "timers"}, "E003", "not a list"),
+        ({"timer_database": "nowhere"}, "E003", "not in DATABASES"),
+        ({"ALT_CLUSTERS": {"x": {"timer_queues": 1}}}, "E003", "['ALT_CLUSTERS']['x']"),
+        ({"timer_queues": ["other"]}, "W004", "'timer_queues': ['timers']"),
+        ({"sqs": {"receive_message_wait_time_seconds": 20}}, "W003", "long polling"),
+    ],
+)
+def test_a_bad_cluster_is_named(cluster, check_id, text, settings):
+    settings.Q_CLUSTER = {**settings.Q_CLUSTER, **cluster}
+    assert_only(check_id, text)
+
+
+def test_a_cluster_with_no_stock_broker_is_warned_of_redis(settings):
+    settings.Q_CLUSTER = {"broker_class": BROKER}
+    assert_only("W002", "'orm': 'default'")
+
+
+@pytest.mark.parametrize("broker", [BROKER, "tests.apps.core.tasks.OwnBroker"])
+def test_a_cluster_of_their_own_or_the_mixin_is_enough(broker, settings):
+    settings.Q_CLUSTER = {"orm": "default", "ALT_CLUSTERS": {"timers": {"broker_class": broker}}}
+    assert messages() == []
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize(
+    ("missing", "check_id"),
+    [("init_command", "W006"), ("transaction_mode", "W007"), ("timeout", "W008")],
+)
+def test_sqlite_needs_its_options_and_the_hint_can_be_pasted(missing, check_id, monkeypatch):
+    options = {key: value for key, value in SQLITE_OPTIONS.items() if key != missing}
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", options)
+    assert_only(check_id, "database is locked")
+    hint = messages()[0][1].partition("Set ")[2]
+    exec(hint, {"DATABASES": {"default": connection.settings_dict}})
+    assert messages() == []
+
+
+@pytest.mark.postgresql
+@pytest.mark.parametrize(
+    ("options", "check_id", "text"),
+    [({"isolation_level": 4}, "E005", "READ COMMITTED"), ({"pool": True}, "W005", "pool")],
+)
+def test_unsafe_postgresql_options_are_named(options, check_id, text, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", options)
+    assert_only(check_id, text)
+
+
+@pytest.mark.postgresql
+def test_the_servers_own_isolation_level_is_checked(start_command):
+    options = {"options": "-c default_transaction_isolation=serializable"}
+    check = start_command("check", "--database", "default", database={"OPTIONS": options})
+    assert check.wait() == 1
+    assert "statichart_timers.E005" in check.log
+
+
+@pytest.mark.sqlite
+def test_an_unsupported_database_is_named():
+    with Command("check", "--tag", "statichart_timers", DATABASES={}) as check:
+        assert check.wait() == 1
+        assert "statichart_timers.E004" in check.log
