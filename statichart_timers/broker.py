@@ -24,6 +24,7 @@ __all__ = ["TimerBroker", "TimerBrokerMixin"]
 _DRAIN = 1.0  # seconds, after which the host's tasks and a shutdown get their turn
 _SHARED_DRAIN = 0.25  # the same, while the host's tasks are waiting
 _LEAD = POLL + 0.02  # a worker is called this early, and sleeps until the timer is due
+_LONGEST_HOST_PAUSE = 30.0  # between tries, while the host's broker is down
 
 _Task = tuple[Any, str]
 
@@ -45,9 +46,10 @@ class TimerBrokerMixin:
         return tasks
 
     def _host_tasks(self) -> list[_Task]:
-        if not self._host_is_busy and time.monotonic() < self._next_host_poll:
+        began = time.monotonic()
+        if not self._host_is_busy and began < self._next_host_poll:
             return []
-        self._next_host_poll = time.monotonic() + Conf.POLL
+        self._next_host_poll = began + Conf.POLL
         tasks: list[_Task] = []
         with self._host_outage.survived():  # an error would cost ten seconds and the pusher
             stock: Any = super()
@@ -55,6 +57,9 @@ class TimerBrokerMixin:
             # late and bill for it, so they are simply asked.
             if Conf.IRON_MQ or isinstance(Conf.SQS, dict) or stock.queue_size() != 0:
                 tasks = stock.dequeue() or []
+        if self._host_outage.is_on:
+            # Redis's client takes seconds to give up, and no timer is looked for meanwhile.
+            self._next_host_poll += min(10 * (time.monotonic() - began), _LONGEST_HOST_PAUSE)
         self._host_is_busy = bool(tasks)
         return tasks
 

@@ -20,9 +20,8 @@ from .time_limit import SERVER_GRACE
 from .turns import Turns
 from .upkeep import Upkeep
 
-POLL = (
-    0.08  # how soon a newcomer is noticed; with upkeep, it keeps an idle cluster under 20 queries/s
-)
+# How soon a newcomer is noticed. With upkeep, an idle cluster stays under 20 queries a second.
+POLL = 0.08
 SWEEP = 0.5  # then other queues get their turn, and timers that reappeared behind the sweep
 
 

@@ -47,6 +47,9 @@ _INSERT_MANY = """
         %(now)s, due_at, due_at
     FROM jsonb_array_elements(%(timers)s::jsonb) AS t,
         LATERAL (SELECT %(now)s + (t ->> 7)::bigint * interval '1 millisecond' AS due_at) AS due
+    WHERE NOT EXISTS (  -- as in statichart_timers_insert; OFFSET keeps it a probe of the index
+        SELECT FROM statichart_timers_timerjob
+        WHERE scope = t ->> 0 AND ordinal = (t ->> 1)::bigint OFFSET 0)
     ON CONFLICT (scope, ordinal) DO NOTHING
     RETURNING id
 """

@@ -69,7 +69,7 @@ def test_timers_fire_while_the_hosts_redis_is_down(start_cluster, redis):
     cluster = start_cluster(q={"orm": None, "redis": {"host": "127.0.0.1", "port": redis.port}})
     redis.stop()
     wait_until(lambda: "Cannot fetch django-q2's own tasks" in cluster.log)
-    wait_for_state(scripted(), "delivered")
+    wait_for_state(scripted(), "delivered", timeout=3)
 
 
 def test_timer_queues_limits_an_alternative_cluster(start_cluster, settings):
