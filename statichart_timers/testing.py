@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 from typing import Self
 
 from django.conf import settings
-from django.db import router
 
 from ._durations import Duration, parse_duration
 from ._errors import InvalidTimer
 from ._firing.attempt import Attempt, fire
 from ._store import clock, store_for
 from ._store.base import Reach, Sweep
-from .models import TimerJob
+from .models import TimerJob, TimerManager
 
 __all__ = ["TimerClock"]
+
+# time-machine makes a named zone, or UTC, the process's own, and a timestamp loses microseconds.
+_NO_ZONE = timezone(timedelta(hours=1))
 
 
 class TimerClock:
@@ -30,12 +32,12 @@ class TimerClock:
         *,
         using: str | None = None,
         raise_errors: bool = True,
-        max_firings: int = 10_000,
+        max_follow_ups: int = 1000,
     ) -> None:
         self._start = start
         self._using = using
         self.raise_errors = raise_errors
-        self.max_firings = max_firings
+        self.max_follow_ups = max_follow_ups
         self._now: datetime | None = None
 
     def __enter__(self) -> Self:
@@ -49,10 +51,7 @@ class TimerClock:
             raise RuntimeError("Another TimerClock is already running.")
         start = datetime.now(UTC) if self._start is None else _instant("start", self._start)
         self._undo = ExitStack()
-        # A timestamp, because a datetime in UTC would make UTC the process's time zone.
-        self._traveller = self._undo.enter_context(
-            time_machine.travel(start.timestamp(), tick=False)
-        )
+        self._traveller = self._undo.enter_context(time_machine.travel(0, tick=False))
         self._move(start)
         return self
 
@@ -73,30 +72,33 @@ class TimerClock:
         target = _instant("moment", moment)
         if target < self._utc:
             raise InvalidTimer(f"moment {moment} is in the past: the clock is at {self.now()}.")
-        fired = []
+        fired, follow_ups = [], 0
+        # Only what deliveries add can be endless, so a large backlog does not count.
+        unfired = set(self._timers.pending().values_list("pk", flat=True))
         for attempt in self._attempts_until(target):
-            fired.append(attempt.job)
+            fired.append(job := attempt.job)
             if attempt.error and (self.raise_errors or not isinstance(attempt.error, Exception)):
                 raise attempt.error
-            if len(fired) > self.max_firings:
+            follow_ups += job.pk not in unfired
+            unfired.discard(job.pk)
+            if follow_ups > self.max_follow_ups:
                 raise RuntimeError(
-                    f"More than {self.max_firings} timers fired in one advance, the last being "
-                    f"{attempt.job}. Does it arm or snooze itself for ever? If not, raise "
-                    "max_firings."
+                    f"Timers led to more than {self.max_follow_ups} further firings in one "
+                    f"advance, the last being {job}. Does it arm or snooze itself for ever? If "
+                    "not, advance in smaller steps, or raise the clock's max_follow_ups."
                 )
         self._move(target)
         return fired
 
     def _attempts_until(self, target: datetime) -> Iterator[Attempt]:
-        database = self._using or router.db_for_write(TimerJob)
         while True:
-            store = store_for(database)
+            store = store_for(self._timers.db)
             heads = store.upcoming(Reach(), (target - self._utc).total_seconds(), most=1)
             if not heads:
                 return
             head = min(heads, key=lambda each: (each.seconds, each.id))
             if head.seconds > 0:
-                run_at = TimerJob.objects.using(database).values_list("run_at", flat=True)
+                run_at = self._timers.values_list("run_at", flat=True)
                 self._move(clock.to_utc(run_at.get(pk=head.id)))
             sweep = Sweep(Reach(), head.queue, (head.position, head.id))
             with store.firing() as allowed:
@@ -106,6 +108,10 @@ class TimerClock:
             yield attempt
 
     @property
+    def _timers(self) -> TimerManager:
+        return TimerJob.objects.db_manager(self._using)
+
+    @property
     def _utc(self) -> datetime:
         if self._now is None:
             raise RuntimeError("The clock is not running: write `with TimerClock() as clock:`.")
@@ -113,7 +119,7 @@ class TimerClock:
 
     def _move(self, moment: datetime) -> None:
         self._now = clock.virtual_now = moment
-        self._traveller.move_to(moment.timestamp())
+        self._traveller.move_to(moment.astimezone(_NO_ZONE))
 
 
 def _instant(field: str, moment: datetime) -> datetime:
