@@ -1,0 +1,112 @@
+"""The mixin: a save arms and cancels timers, and a timer takes its transition."""
+
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from django.db import models, router, transaction
+from django.dispatch import receiver
+from django_fsm import ConcurrentTransition
+from django_fsm.signals import post_transition
+
+from ... import Delivered, Discarded, Event, Snooze
+from ...models import TimerHost
+from . import _delivery, _rows
+from ._machine import Values, machine_of
+
+# The mixin is no abstract model, so that it adds no `Meta` and goes before any base class.
+if TYPE_CHECKING:
+    _Model = models.Model
+else:
+    _Model = object
+
+
+class TimedFSM(TimerHost, _Model):
+    """Takes each transition whose `custom` has `"after"` or `"at"` when its time comes."""
+
+    #: The entry of `DELIVERIES` that this model's timed transitions use.
+    timer_delivery: ClassVar[str] = "default"
+
+    # These are replaced and never changed in place, since a copy of the instance shares them.
+    _fsm_seen: Values = {}  # the states and dates, as last loaded or saved
+    _fsm_left: frozenset[str] = frozenset()  # the state fields that have taken a transition since
+    _fsm_saving = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._fsm_seen = _rows.loaded_values(self)
+
+    def timer_caller_context(self) -> Any:
+        """The `caller_context` of the timers that a save arms."""
+        return None
+
+    def on_timer(self, event: Event) -> Delivered | Discarded | Snooze | None:
+        if any(each.name == event.name for each in machine_of(type(self)).timed):
+            return _delivery.deliver(self, event)
+        return super().on_timer(event)
+
+    def refresh_from_db(
+        self, using: str | None = None, fields: Iterable[str] | None = None, *args: Any, **kw: Any
+    ) -> None:
+        fields = None if fields is None else list(fields)
+        super().refresh_from_db(using, fields, *args, **kw)
+        self._fsm_see(_rows.loaded_values(self, fields))
+
+    def save_base(self, *args: Any, **kwargs: Any) -> None:
+        """`save` calls this with its database and fields settled. `loaddata` goes round it."""
+        if self._fsm_saving:  # a signal receiver saves again, and the outer save will see to that
+            super().save_base(*args, **kwargs)
+            return
+        database = kwargs.get("using") or router.db_for_write(type(self), instance=self)
+        fields = kwargs.get("update_fields")
+        with transaction.atomic(database):
+            owner = self if self._state.adding else _rows.most_derived(self, database)
+            if before := _rows.stored_values(owner, database):
+                self._fsm_refuse_if_stale(before, fields)
+            self._fsm_saving = True
+            try:
+                super().save_base(*args, **kwargs)
+            finally:
+                del self._fsm_saving
+            # Read back, since a date may be an expression, or be left out of `update_fields`.
+            if not (after := _rows.stored_values(owner, database)):
+                return  # a signal receiver has deleted the row
+            written = {name: after[name] for name in _rows.loaded_values(self, fields)}
+            owner = self if owner is self else _rows.stored(owner, database).get()
+            _rows.follow(owner, before, after, self._fsm_left.intersection(written))
+        self._fsm_see(written)
+
+    save_base.alters_data = True  # type: ignore[attr-defined]
+
+    def _fsm_see(self, values: Values) -> None:
+        self._fsm_seen = {**self._fsm_seen, **values}
+        self._fsm_left = self._fsm_left.difference(values)
+
+    def _fsm_refuse_if_stale(self, stored: Values, fields: Collection[str] | None) -> None:
+        machine = machine_of(type(self))
+        writing = _rows.loaded_values(self, fields)
+        for field in machine.watched:
+            name = field.name
+            if name not in writing or name not in self._fsm_seen or field.generated:
+                continue
+            seen = self._fsm_seen[name]
+            if name in machine.fields:
+                stale = field.to_python(seen) != stored[name]
+            else:
+                # A date may be set over any other. Put back by accident, it would fire again.
+                stale = not self._state.adding and writing[name] == seen != stored[name]
+            if stale:
+                raise ConcurrentTransition(
+                    f"{self.timer_scope} was not saved: its {name} is {stored[name]!r} in the "
+                    f"database, and this instance last saw {seen!r}. Load the row again."
+                )
+
+
+@receiver(post_transition)
+def _note_leaving(*, instance: Any, field: Any, source: Any, target: Any, **_: Any) -> None:
+    """A row that leaves its state and is back before the save looks unchanged in the database."""
+    if (
+        isinstance(instance, TimedFSM)
+        and target is not None
+        and source == instance._fsm_seen.get(field.name, source)  # no receiver has saved it yet
+    ):
+        instance._fsm_left |= {field.name}

@@ -1,0 +1,101 @@
+from datetime import timedelta
+from operator import attrgetter
+
+import pytest
+from django.core.checks import run_checks
+from django.db import models
+from django.test.utils import isolate_apps
+from django_fsm import FSMField, transition
+
+from statichart_timers.contrib.fsm import TimedFSM
+from statichart_timers.models import timer_handler
+from tests.apps.fsm.models import Invoice
+
+
+@pytest.fixture
+def findings():
+    """Declare a model with these members, and return what the checks say of it."""
+    with isolate_apps("tests.apps.fsm") as apps:
+
+        def check(bases=(TimedFSM, models.Model), **members):
+            if "Meta" not in members:
+                fields = {"at": models.DateTimeField(), "day": models.DateField()}
+                members = {"state": FSMField(default="a"), **fields, **members}
+            type("Thing", bases, {"__module__": "tests.apps.fsm.models", **members})
+            found = run_checks(apps.get_app_configs(), tags=["statichart_timers"])
+            return [(each.id.split(".")[1], f"{each.msg} {each.hint}") for each in found]
+
+        yield check
+
+
+def timed(custom, method=None, **options):
+    declare = transition(
+        **{"field": "state", "source": ["a", "b"], "target": "c", **options}, custom=custom
+    )
+    return declare(method or (lambda self: None))
+
+
+async def waits(self):
+    pass
+
+
+@pytest.mark.parametrize(
+    "custom",
+    [
+        {"after": "30 days"},
+        {"after": timedelta(0)},
+        {"after": attrgetter("delay")},
+        {"at": "at"},
+        {"label": "Close"},
+    ],
+)
+def test_a_good_declaration_passes(findings, custom):
+    assert findings(go=timed(custom)) == []
+
+
+@pytest.mark.parametrize(
+    ("members", "check_id", "text"),
+    [
+        (lambda: {"bases": (models.Model, TimedFSM)}, "E202", "Thing(TimedFSM, models.Model)"),
+        (lambda: {"state": None}, "E203", "no FSM field"),
+        (lambda: {"go": timed({"after": "1d"}, field="stat")}, "E203", "'stat'"),
+        (lambda: {"go": timed({"after": "1d", "at": "at"})}, "E204", "both"),
+        (lambda: {"go": timed({"at": "ends"})}, "E205", "are ['at']"),
+        (lambda: {"go": timed({"at": "day"})}, "E205", "time of day"),
+        (lambda: {"go": timed({"at": ["at"]})}, "E205", "names no DateTimeField"),
+        (lambda: {"go": timed({"after": 30})}, "E206", "bare number"),
+        (lambda: {"go": timed({"after": "1 month"})}, "E206", "give it in days"),
+        (lambda: {"go": timed({"after": None})}, "E206", "'after' of go"),
+        (lambda: {"go": timed({"after": lambda: "1d"})}, "E206", "with the row alone"),
+        (lambda: {"go": timed({"after": "1d"}, lambda self, by: None)}, "E207", "needs arguments"),
+        (lambda: {"go": timed({"after": "1d"}, waits)}, "E207", "async"),
+        (
+            lambda: {"go": timed({"after": "1d"}), "on": timer_handler("go")(lambda *_: None)},
+            "E208",
+            "Rename",
+        ),
+        (lambda: {"timer_delivery": "slow"}, "E209", "'slow'"),
+        (lambda: {"go": timed({"after": "1d"}, source="*")}, "W201", "source='+'"),
+        (lambda: {"go": timed({"aftre": "1d"})}, "W203", "Write 'after'"),
+        (lambda: {"go": timed({"At": "at"})}, "W203", "Write 'at'"),
+    ],
+)
+def test_a_bad_declaration_is_reported_once(findings, members, check_id, text):
+    [(found_id, found_text)] = findings(**members())
+    assert found_id == check_id
+    assert text in found_text
+
+
+def test_a_proxy_cannot_time_a_transition(findings):
+    meta = type("Meta", (), {"proxy": True})
+    [(found_id, text)] = findings((Invoice,), Meta=meta, go=timed({"after": "1d"}))
+    assert (found_id, "fsm.Invoice" in text) == ("E201", True)
+
+
+def test_a_model_apart_from_its_timers_gets_a_warning(findings, settings):
+    class Router:
+        def db_for_write(self, model, **_):
+            return "other" if model.__name__ == "Thing" else None
+
+    settings.DATABASE_ROUTERS = [Router()]
+    assert [found_id for found_id, _ in findings()] == ["W202"]
