@@ -1,0 +1,84 @@
+"""A span for each delivery, linked to the trace that scheduled its timer."""
+
+from typing import Any
+
+from django.utils import timezone
+
+from .. import Delivered, DeliveryBackend, Discarded, SendDelayed, Snooze, current_timer
+from ..deliveries import ModelDelivery
+
+try:
+    from opentelemetry import trace
+    from opentelemetry.context import Context
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+except ImportError as error:
+    raise ImportError(
+        "Tracing needs opentelemetry-api. Install statichart-timers[opentelemetry]."
+    ) from error
+
+__all__ = ["TracedModelDelivery", "TracingMixin", "trace_context"]
+
+# Not the global propagator: a stored timer outlives the settings, and has no use for baggage.
+_W3C = TraceContextTextMapPropagator()
+_tracer = trace.get_tracer("statichart_timers")
+
+
+def trace_context() -> dict[str, str]:
+    """A `caller_context` that names the current span. It is empty outside a trace."""
+    carrier: dict[str, str] = {}
+    _W3C.inject(carrier)
+    return carrier
+
+
+class TracingMixin(DeliveryBackend):
+    """Put it before a delivery backend, and each attempt runs in a span."""
+
+    def deliver(self, scope: str, effect: SendDelayed) -> Delivered | Discarded | Snooze:
+        with _tracer.start_as_current_span(
+            f"timer {effect.event}",
+            context=Context(),  # a trace of its own: the first one may have ended weeks ago
+            kind=trace.SpanKind.CONSUMER,
+            links=_links(effect.caller_context),
+            attributes=_attributes(scope, effect),
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                answer = super().deliver(scope, effect)  # type: ignore[safe-super]
+            except BaseException as error:  # the SDK would overlook a `DeliveryTimeout`
+                span.record_exception(error)
+                span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+                raise
+            span.set_attribute("timer.answer", type(answer).__name__)
+            if isinstance(answer, Discarded):
+                span.set_attribute("timer.discard_status", answer.status)
+            return answer
+
+
+class TracedModelDelivery(TracingMixin, ModelDelivery):
+    """`ModelDelivery`, with a span for each attempt."""
+
+
+def _links(caller_context: Any) -> list[trace.Link]:
+    """The slot is the host's, and may hold anything."""
+    if not isinstance(caller_context, dict):
+        return []
+    carrier = {key: value for key, value in caller_context.items() if isinstance(value, str)}
+    origin = trace.get_current_span(_W3C.extract(carrier)).get_span_context()
+    return [trace.Link(origin)] if origin.is_valid else []
+
+
+def _attributes(scope: str, effect: SendDelayed) -> dict[str, str | int | float]:
+    attributes: dict[str, str | int | float] = {
+        "timer.scope": scope,
+        "timer.event": effect.event,
+        "timer.send_id": effect.send_id,
+    }
+    if job := current_timer():
+        attributes |= {
+            "timer.id": job.pk,
+            "timer.queue": job.queue,
+            "timer.attempt": job.attempts,
+            "timer.lateness": timezone.now().timestamp() - job.due_at.timestamp(),
+        }
+    return attributes

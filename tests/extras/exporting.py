@@ -1,0 +1,21 @@
+"""The SDK as the guide to tracing sets it up, in a cluster that writes its spans to a file."""
+
+from django.apps import AppConfig
+from django.conf import settings
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+
+
+class Exporting(AppConfig):
+    name = "tests.extras"
+
+    def ready(self):
+        from django_q.signals import post_execute_in_worker
+
+        exporter = ConsoleSpanExporter(out=open(settings.SPANS_FILE, "a"))  # noqa: SIM115
+        provider = TracerProvider()
+        # Only the flush can export a span within the test.
+        provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=600_000))
+        trace.set_tracer_provider(provider)
+        post_execute_in_worker.connect(lambda **_: provider.force_flush(), weak=False)
