@@ -22,6 +22,7 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django_q",
     "statichart_timers",
+    "example_project.billing",
     "example_project.shop",
 ]
 
