@@ -1,9 +1,12 @@
 """Timers in words, for the admin and the commands alike."""
 
 import re
-from datetime import timedelta
+from datetime import datetime, timedelta
 
-from django.utils.translation import gettext
+from django.utils import timezone
+from django.utils.translation import gettext, ngettext
+
+from ._store import clock
 
 _GROUP_MARGIN = re.compile(r"^ +[|+][ -]", re.MULTILINE)  # in an ExceptionGroup's traceback
 _LAST_EXCEPTION = re.compile(r'.*^  File "[^\n]*\n(?: [^\n]*\n)*([^\n]+)', re.MULTILINE | re.DOTALL)
@@ -31,10 +34,16 @@ def span(duration: timedelta) -> str:
         return gettext("%d min") % round(seconds / 60)
     if seconds < 2 * 86400:
         return gettext("%d h") % round(seconds / 3600)
-    return gettext("%d days") % round(seconds / 86400)
+    days = round(seconds / 86400)
+    return ngettext("%d day", "%d days", days) % days
 
 
 def from_now(offset: timedelta) -> str:
     """`"in 5 min"`, or `"5 min ago"`."""
     phrase = gettext("in %(span)s") if offset > timedelta(0) else gettext("%(span)s ago")
     return phrase % {"span": span(offset)}
+
+
+def local_time(moment: datetime) -> str:
+    """In the current time zone, and in the form that logs have."""
+    return timezone.localtime(clock.to_utc(moment)).isoformat(" ", "seconds")

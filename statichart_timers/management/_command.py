@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
-from django.db import OperationalError, connections, router
+from django.db import OperationalError, ProgrammingError, connections, router
 
 from .._errors import InvalidTimer
 from .._store import clock
@@ -39,7 +39,7 @@ class TimersCommand(BaseCommand):
             return super().execute(*args, **options)
         except InvalidTimer as error:
             raise CommandError(error) from error
-        except OperationalError as error:
+        except (OperationalError, ProgrammingError) as error:  # down, or not migrated
             reason = printable(" ".join(str(error).split()))
             raise CommandError(f"Cannot use the database {self.database!r}: {reason}") from error
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from django.db import models, transaction
-from django.db.models import Case, F, Value, When
+from django.db.models import Case, F, Q, Value, When
 from django.db.models.functions import Least
 
 from .. import signals
@@ -26,6 +26,23 @@ def _mutator(method: _Method) -> _Method:
     return method
 
 
+def cancelled_late() -> Q:
+    # An attempt can end before a late cancel commits. Until upkeep or a claim settles that
+    # timer, its state says that it will be retried, though it never will.
+    return Q(pk__in=LateCancel.objects.values("job_id"))
+
+
+def reach_of(mutator: str) -> Q:
+    """The timers that a mutator changes. A dry run asks here too, so the two cannot disagree."""
+    return {
+        "cancel_pending": Q(state__in=PENDING),
+        "suspend": Q(state__in=READY),
+        "resume": Q(state=State.SUSPENDED),
+        "retry": Q(state=State.FAILED, superseded=False),
+        "make_due": Q(state__in=(State.SCHEDULED, State.RETRYABLE)),
+    }[mutator] & ~cancelled_late()
+
+
 class TimerQuerySet(models.QuerySet["TimerJob"]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -33,7 +50,7 @@ class TimerQuerySet(models.QuerySet["TimerJob"]):
 
     def pending(self) -> Self:
         """The timers that `cancel` reaches."""
-        return self._uncancelled(*PENDING)
+        return self.filter(reach_of("cancel_pending"))
 
     def overdue(self) -> Self:
         """The pending timers whose next try has come, and that wait only for a worker."""
@@ -55,7 +72,7 @@ class TimerQuerySet(models.QuerySet["TimerJob"]):
     @_mutator
     def suspend(self) -> int:
         """Keep pending timers from firing until they are resumed."""
-        ready = self._unsliced()._uncancelled(*READY)
+        ready = self._unsliced().filter(reach_of("suspend"))
         return ready.update(state=State.SUSPENDED, suspended_at=DatabaseNow())
 
     @_mutator
@@ -73,12 +90,12 @@ class TimerQuerySet(models.QuerySet["TimerJob"]):
                 default=F("due_at"),
                 output_field=InstantField(),
             )
-        return self._unsliced()._uncancelled(State.SUSPENDED).update(**changes)
+        return self._unsliced().filter(reach_of("resume")).update(**changes)
 
     @_mutator
     def retry(self) -> int:
         """Give failed timers new attempts, unless their key was cancelled or armed since."""
-        failed = self._unsliced()._uncancelled(State.FAILED).filter(superseded=False)
+        failed = self._unsliced().filter(reach_of("retry"))
         return failed.update(
             state=State.AVAILABLE, attempts=0, run_at=DatabaseNow(), finished_at=None
         )
@@ -86,13 +103,11 @@ class TimerQuerySet(models.QuerySet["TimerJob"]):
     @_mutator
     def make_due(self) -> int:
         """Fire scheduled and retryable timers now. `due_at` keeps the original deadline."""
-        waiting = self._unsliced()._uncancelled(State.SCHEDULED, State.RETRYABLE)
+        waiting = self._unsliced().filter(reach_of("make_due"))
         return waiting.update(state=State.AVAILABLE, run_at=Least("run_at", DatabaseNow()))
 
     def _uncancelled(self, *states: str) -> Self:
-        # An attempt can end before a late cancel commits. Until upkeep or a claim settles that
-        # timer, its state says that it will be retried, though it never will.
-        return self.filter(state__in=states).exclude(pk__in=LateCancel.objects.values("job_id"))
+        return self.filter(~cancelled_late(), state__in=states)
 
     def _all(self) -> Self:
         return type(self)(self.model, using=self.db)

@@ -1,45 +1,55 @@
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandParser
-from django.db import connections, router
+from django.core.management.base import CommandParser
 
 from ..._firing.worker import Worker, cluster_reach
 from ..._store import store_for
-from ...models import TimerJob
+from .. import _filters
+from .._command import TimersCommand
+
+_SPELL = 1.0  # seconds of firing between two reports of progress
 
 
-class Command(BaseCommand):
+class Command(TimersCommand):
     help = "Deliver the timers that are due, then exit. No cluster is needed."
 
     def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        # Any other filter could fire a scope's timers out of order.
+        _filters.add_filters(parser, "scope", "queue")
         parser.add_argument(
             "--forever", action="store_true", help="Keep firing until SIGTERM or Ctrl-C."
         )
-        parser.add_argument(
-            "--queue", action="append", help="Fire only this queue. Repeat it for several."
-        )
-        parser.add_argument(
-            "--database",
-            choices=tuple(connections),
-            help="The database that holds the timers. Default: the router's write database.",
-        )
 
     def handle(self, *args: Any, **options: Any) -> None:
-        database = options["database"] or router.db_for_write(TimerJob)
-        worker = Worker(database, cluster_reach(options["queue"]))
+        scopes, queues = (_filters.values_of(name, options) or None for name in ("scope", "queue"))
+        worker = Worker(self.database, replace(cluster_reach(queues), scopes=scopes))
         with _stopped_by_signals(worker):
             if options["forever"]:
                 worker.run_forever()
             else:
-                # What comes due meanwhile is left, so that a busy table cannot keep us here.
-                worker.drain(due_by=store_for(database).now())
-        if options["verbosity"]:
-            outcomes = ", ".join(f"{count} {state}" for state, count in worker.tally.items())
-            self.stdout.write(f"Fired: {outcomes}." if outcomes else "Nothing was fired.")
+                self._fire_what_is_due(worker)
+        outcomes = ", ".join(f"{count} {state}" for state, count in worker.tally.items())
+        self.report(
+            {"fired": worker.tally}, f"Fired: {outcomes}." if outcomes else "Nothing was fired."
+        )
+
+    def _fire_what_is_due(self, worker: Worker) -> None:
+        # What comes due meanwhile is left, so that a busy table cannot keep us here.
+        due_by = store_for(self.database).now()
+        with self.progress("Fired") as advance:
+            while True:
+                began, before = time.monotonic(), worker.tally.total()
+                worker.drain(_SPELL, due_by=due_by)
+                if time.monotonic() < began + _SPELL:
+                    return
+                advance(worker.tally.total() - before)
 
 
 @contextmanager

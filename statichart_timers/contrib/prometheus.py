@@ -1,0 +1,65 @@
+"""The figures of `statichart_timers.status` as Prometheus gauges."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from django.db import connections
+
+try:
+    from prometheus_client.core import GaugeMetricFamily
+    from prometheus_client.registry import Collector
+except ImportError as error:
+    raise ImportError(
+        "TimerCollector needs prometheus-client. Install statichart-timers[prometheus]."
+    ) from error
+
+from ..models import TimerJob
+from ..status import Status, get_status
+
+__all__ = ["TimerCollector"]
+
+_GAUGES = {
+    "pending": "Timers that have yet to fire.",
+    "overdue": "Pending timers that are due, and wait only for a worker.",
+    "retrying": "Pending timers whose last attempt went wrong.",
+    "suspended": "Pending timers that are held until they are resumed.",
+    "executing": "Timers that are being delivered.",
+    "failed": "Timers that ran out of attempts.",
+    "lag_seconds": "How long the oldest overdue timer has waited.",
+}
+
+
+class TimerCollector(Collector):
+    """Asks each of `databases` at every scrape. Default: the router's write database."""
+
+    def __init__(self, *databases: str) -> None:
+        for database in databases:
+            if database not in list(connections):
+                raise ValueError(f"{database!r} is not in DATABASES: {list(connections)}.")
+        self._databases = databases or (None,)
+
+    def describe(self) -> Iterator[GaugeMetricFamily]:
+        """Without this, registering the collector would query the database."""
+        for name, meaning in _GAUGES.items():
+            yield GaugeMetricFamily(
+                f"statichart_timers_{name}", meaning, labels=["database", "queue"]
+            )
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        # The caller may be a request, an event loop or the client's own server, where nobody
+        # would close a connection. A thread of our own suits them all.
+        with ThreadPoolExecutor(1) as thread:
+            statuses = thread.submit(self._read).result()
+        for name, gauge in zip(_GAUGES, self.describe(), strict=True):
+            for database, status in statuses.items():
+                for queue, figures in status.queues.items():
+                    values = {**vars(figures), "lag_seconds": figures.lag.total_seconds()}
+                    gauge.add_metric([database, queue], values[name])
+            yield gauge
+
+    def _read(self) -> dict[str, Status]:
+        try:
+            selections = [TimerJob.objects.using(database) for database in self._databases]
+            return {timers.db: get_status(timers) for timers in selections}
+        finally:
+            connections.close_all()

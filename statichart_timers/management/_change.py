@@ -1,0 +1,42 @@
+"""A command that calls one of the queryset's mutators."""
+
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from .. import _changes
+from . import _filters
+from ._command import TimersCommand
+from ._layout import timers_in_words
+
+
+class ChangeCommand(TimersCommand):
+    mutator: str
+    mutator_options: tuple[str, ...] = ()
+    participle: str
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        _filters.add_filters(parser)
+        _filters.add_safeguards(parser)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        _filters.require_filter(options, "--scope shop.order:42")
+        timers = _filters.selected(self.database, options)
+        outcome = _changes.preview(self.mutator, timers)
+        if options["dry_run"]:
+            headline = f"Dry run: {timers_in_words(outcome.changed)} would be {self.participle}."
+        else:
+            with self.progress(self.participle.capitalize(), outcome.changed) as advance:
+                outcome = _changes.apply(
+                    outcome,
+                    timers,
+                    lambda batch: advance(batch.count()),
+                    **{name: options[name] for name in self.mutator_options},
+                )
+            headline = f"{self.participle.capitalize()} {timers_in_words(outcome.changed)}."
+        self.report(
+            {"dry_run": options["dry_run"], "changed": outcome.changed, "skipped": outcome.skipped},
+            headline if outcome.changed or outcome.skipped else "No timer matches.",
+            *outcome.why_skipped(),
+        )

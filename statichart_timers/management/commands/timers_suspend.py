@@ -1,0 +1,7 @@
+from .._change import ChangeCommand
+
+
+class Command(ChangeCommand):
+    help = "Keep pending timers from firing until timers_resume. New ones fire as usual."
+    mutator = "suspend"
+    participle = "suspended"
