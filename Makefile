@@ -2,10 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo serve test soak bench lint
 
 demo: $(VENV)/.example
 	$(BIN)/python manage.py demo
+
+serve: $(VENV)/.example
+	$(BIN)/python manage.py serve $(if $(PORT),--port $(PORT))
 
 # The suite runs once per database. ARGS goes to pytest.
 test: $(VENV)/.dev
@@ -14,6 +17,13 @@ test: $(VENV)/.dev
 	then set -x; TEST_DATABASE=postgresql $(BIN)/pytest $(ARGS); \
 	else echo "SKIPPED: every test on PostgreSQL, whose server programs are not installed."; \
 		test -z "$(NO_SKIPS)"; fi
+
+# ARGS="--timers 120000 --faults 120" is a long one.
+soak: $(VENV)/.dev
+	$(BIN)/python -m tests.soak $(ARGS)
+
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -18,5 +18,6 @@ class State(TextChoices):
 
 READY = ("scheduled", "available", "retryable")  # fires once its `run_at` has come
 PENDING = (*READY, "suspended")
+SIDELINED = ("available", "retryable", "suspended")  # pending, after an error or an operator
 PRUNABLE = ("delivered", "discarded", "cancelled")
 FINISHED = (*PRUNABLE, "failed")

@@ -175,6 +175,11 @@ class Migration(migrations.Migration):
                         fields=["state", "finished_at"],
                         name="statichart_timers_finished",
                     ),
+                    models.Index(
+                        condition=models.Q(("state__in", ("available", "retryable", "suspended"))),
+                        fields=["state", "attempted_at"],
+                        name="statichart_timers_sidelined",
+                    ),
                 ],
                 "constraints": [
                     models.UniqueConstraint(

@@ -13,7 +13,7 @@ from .. import _payload
 from .._conf import config
 from .._effects import SendDelayed
 from .._limits import MAX_CALLER_ORDINAL, MAX_NAME_LENGTH
-from .._store.states import FINISHED, PENDING, READY, State
+from .._store.states import FINISHED, PENDING, READY, SIDELINED, State
 from ._fields import InstantField, NameField
 from ._late_cancel import LateCancel
 from ._manager import TimerManager
@@ -100,6 +100,13 @@ class TimerJob(models.Model):
                 fields=["state", "finished_at"],
                 condition=Q(state__in=FINISHED),
                 name="statichart_timers_finished",
+            ),
+            # Without it, finding the few timers in trouble means reading every pending one.
+            # A timer that is scheduled, fires and finishes never enters it.
+            models.Index(
+                fields=["state", "attempted_at"],
+                condition=Q(state__in=SIDELINED),
+                name="statichart_timers_sidelined",
             ),
         ]
 

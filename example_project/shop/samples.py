@@ -1,0 +1,53 @@
+"""Two hours in the life of the shop, so that the admin has something to show."""
+
+import random
+from datetime import timedelta
+
+from django.core.management import call_command
+from django.db import transaction
+from django.db.models import F
+
+from statichart_timers.models import TimerJob
+
+from .models import Order
+
+ITEMS = ["teapot", "kettle", "saucer", "strainer", "caddy"]
+
+
+def add_samples():
+    dice = random.Random(1)
+    _add_the_last_hour(dice)
+    with transaction.atomic():
+        for _ in range(120):
+            _place(dice, dice.triangular(0, 60, 5))
+        _add_trouble(dice)
+
+
+def _place(dice, minutes):
+    return Order.place(dice.choice(ITEMS), pay_within=timedelta(minutes=minutes))
+
+
+def _add_the_last_hour(dice):
+    """These timers really fire, and are then moved into the past."""
+    with transaction.atomic():
+        orders = [_place(dice, 0) for _ in range(180)]
+        for order in orders[::5]:
+            order.pay()
+        Order.objects.filter(pk__in=[order.pk for order in orders[1::15]]).update(status="closed")
+    call_command("timers_fire", verbosity=0)
+    with transaction.atomic():
+        for order in orders:
+            ago = timedelta(minutes=dice.triangular(0, 60, 20))
+            times = ["created_at", "due_at", "run_at", "attempted_at", "finished_at"]
+            order.timers.all().update(**{name: F(name) - ago for name in times})
+
+
+def _add_trouble(dice):
+    # An event that no handler takes, as when a deploy has not reached the cluster yet.
+    for _ in range(4):
+        _place(dice, 25).timers.arm("remind", after="0s", data={"channel": "email"})
+    # A model that was renamed under its timer, which is on its last attempt.
+    TimerJob.objects.arm("shop.basket:7", "expire", after="0s", data={"items": ITEMS[:2]})
+    TimerJob.objects.filter(scope="shop.basket:7").update(attempts=19)
+    _place(dice, 45).timers.all().suspend()
+    _place(dice, 5)

@@ -1,0 +1,80 @@
+"""How a timer looks in a table. Users' text goes through `printable`, and then `format_html`."""
+
+from datetime import datetime, timedelta
+from typing import Any
+from urllib.parse import urlencode
+
+from django.contrib.admin import AdminSite
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.text import Truncator
+from django.utils.translation import gettext
+
+from .._store import clock
+from .._store.states import READY, State
+from .._wording import error_summary, from_now, local_time, printable
+from ..models import TimerJob
+
+#: A healthy cluster is never this late, so a longer wait is shown as trouble.
+LATE = timedelta(seconds=30)
+
+_PAIR = '<span class="timers-main">{}</span> <span class="timers-aside {}">{}</span>'
+
+
+def url(site: AdminSite, view: str, *args: object, **query: object) -> str:
+    path = reverse(f"admin:statichart_timers_timerjob_{view}", args=args, current_app=site.name)
+    return f"{path}?{urlencode(query)}" if query else path
+
+
+def scope_url(site: AdminSite, scope: str) -> str:
+    return url(site, "changelist", q=f'"{scope}"')
+
+
+def offset(job: Any, moment: datetime) -> timedelta:
+    """How far ahead the moment was when `for_display` read the job."""
+    return clock.to_utc(moment) - clock.to_utc(job.now)
+
+
+def is_overdue(job: TimerJob) -> bool:
+    return job.state in READY and offset(job, job.run_at) <= timedelta(0)
+
+
+def is_late(job: TimerJob) -> bool:
+    return job.state in READY and -offset(job, job.run_at) > LATE
+
+
+def instant(job: TimerJob, moment: datetime) -> str:
+    return format_html(_PAIR, from_now(offset(job, moment)), "timers-time", local_time(moment))
+
+
+def badge(job: TimerJob) -> str:
+    return format_html('<span class="timers-state {}">{}</span>', job.state, State(job.state).label)
+
+
+def state(job: TimerJob) -> str:
+    if is_overdue(job):
+        return format_html(_PAIR, badge(job), "timers-bad", gettext("overdue"))
+    if job.state in READY and job.run_at != job.due_at:
+        aside = gettext("next try %(when)s") % {"when": from_now(offset(job, job.run_at))}
+    else:
+        aside = Truncator(printable(job.discard_status)).chars(30)
+    return format_html(_PAIR, badge(job), "", aside)
+
+
+def event(job: TimerJob) -> str:
+    error = "" if job.state == State.DELIVERED else error_summary(job.last_error)
+    return format_html(_PAIR, printable(job.event), "timers-error", Truncator(error).chars(80))
+
+
+def row(job: TimerJob, site: AdminSite | None) -> dict[str, object]:
+    """A row of `table.html`. It links to the timer's page on `site`."""
+    return {
+        "id": str(job.pk),
+        "url": site and url(site, "change", job.pk),
+        "state": state(job),
+        "scope": printable(job.scope),
+        "event": event(job),
+        "due": instant(job, job.due_at),
+        "attempts": job.attempts,
+        "queue": printable(job.queue),
+    }

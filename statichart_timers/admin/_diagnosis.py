@@ -1,0 +1,84 @@
+"""Why did this one not fire? A timer's situation, in a few sentences."""
+
+from collections.abc import Iterator
+
+from django.utils.translation import gettext
+
+from .._conf import config
+from .._store.states import PRUNABLE, READY, State
+from .._wording import from_now, printable, span
+from ..models import TimerJob
+from ._cells import is_late, is_overdue, offset
+
+
+def diagnose(job: TimerJob) -> Iterator[str]:
+    facts = {
+        "attempts": job.attempts,
+        "most": config().retry_policy(job.delivery).max_attempts,
+        "queue": printable(job.queue),
+        "delivery": printable(job.delivery),
+        "status": printable(job.discard_status),
+        "next": from_now(offset(job, job.run_at)),
+        "waited": span(offset(job, job.run_at)),
+        "tried": from_now(offset(job, job.attempted_at or job.run_at)),
+        "finished": from_now(offset(job, job.finished_at or job.run_at)),
+    }
+    for sentence in _sentences(job):
+        yield sentence % facts
+
+
+def _sentences(job: TimerJob) -> Iterator[str]:
+    if job.state in PRUNABLE:
+        yield _ending(job)
+        return
+    cancelled = job.cancel_requested()
+    if job.state == State.EXECUTING:
+        yield gettext("A worker is delivering it. Attempt %(attempts)d began %(tried)s.")
+        if cancelled:
+            yield gettext("A cancel has come since: it is not tried again after this attempt.")
+    elif cancelled:
+        yield gettext("It was cancelled during its last attempt, and will not be tried again.")
+    elif job.state in READY:
+        yield from _wait(job)
+    elif job.state == State.SUSPENDED:
+        yield gettext("It is suspended, and does not fire until it is resumed.")
+    else:
+        yield gettext("It failed for good %(finished)s, on attempt %(attempts)d.")
+        if job.superseded:
+            yield gettext(
+                "Its send id was cancelled or armed again since, so it cannot be retried."
+            )
+        else:
+            yield gettext("Put the cause right, then retry it.")
+    if job.delivery not in config().deliveries:
+        yield gettext("Its delivery, “%(delivery)s”, is not in this process's settings.")
+
+
+def _ending(job: TimerJob) -> str:
+    if job.state == State.DELIVERED:
+        return gettext("It was delivered %(finished)s.")
+    if job.state == State.CANCELLED:
+        return gettext("It was cancelled, or replaced by arming it again, %(finished)s.")
+    if job.discard_status == "superseded":
+        return gettext("It was discarded %(finished)s: a cancel came just as it fired.")
+    return gettext("It was discarded %(finished)s, since its machine was “%(status)s”.")
+
+
+def _wait(job: TimerJob) -> Iterator[str]:
+    if job.state == State.RETRYABLE:
+        yield gettext("Attempt %(attempts)d of %(most)d went wrong.")
+    elif job.state == State.SCHEDULED and job.attempted_at:
+        yield gettext("Its handler snoozed it.")
+    if not is_overdue(job):
+        if job.attempted_at:
+            yield gettext("The next try is %(next)s.")
+        else:
+            yield gettext("It is not due yet: it fires %(next)s.")
+        return
+    yield gettext("It is due, and has waited %(waited)s for a worker.")
+    if TimerJob.objects.filter(scope=job.scope, state=State.EXECUTING).exists():
+        yield gettext("Another timer of its scope is executing, and they fire one at a time.")
+    elif is_late(job):
+        yield gettext(
+            "Check that a cluster is firing the queue “%(queue)s”, and has a free worker."
+        )

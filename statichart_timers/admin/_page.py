@@ -1,0 +1,88 @@
+"""What the page of one timer shows."""
+
+from pprint import pformat
+from typing import Any
+
+from django.contrib.admin import AdminSite
+from django.contrib.admin.utils import quote
+from django.core.exceptions import ImproperlyConfigured
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.translation import gettext
+
+from .._errors import CorruptPayload
+from .._wording import error_summary, printable
+from ..models import TimerJob
+from ..models._host import host_row
+from . import _cells
+from ._diagnosis import diagnose
+from ._queries import of_scope
+
+_TIMES = ("created_at", "due_at", "run_at", "attempted_at", "suspended_at", "finished_at")
+_NAMES = ("event", "send_id", "ordinal", "queue", "delivery", "attempts")
+_MOST_DATA = 20_000  # characters
+
+
+def timer_page(request: HttpRequest, site: AdminSite, job: TimerJob) -> dict[str, object]:
+    siblings, has_more = of_scope(TimerJob.objects.filter(scope=job.scope).exclude(pk=job.pk))
+    return {
+        "badge": _cells.badge(job),
+        "tone": "bad" if _cells.is_late(job) else job.state,
+        "diagnosis": list(diagnose(job)),
+        "scope": printable(job.scope),
+        "scope_url": _cells.scope_url(site, job.scope),
+        "host": _host(request, site, job.scope),
+        "facts": [
+            *((_label(name), printable(str(getattr(job, name)))) for name in _NAMES),
+            (_label("timeout"), gettext("%g s") % job.timeout if job.timeout else gettext("none")),
+            (gettext("idempotency key"), job.idempotency_key),
+        ],
+        "times": [
+            (_label(name), _cells.instant(job, moment))
+            for name in _TIMES
+            if (moment := getattr(job, name)) and not (name == "run_at" and job.finished_at)
+        ],
+        "error": error_summary(job.last_error),
+        "traceback": _block(job.last_error),
+        "data": _data(job),
+        "rows": [_cells.row(sibling, site) for sibling in siblings],
+        "has_more": has_more,
+    }
+
+
+def _label(name: str) -> Any:
+    return TimerJob._meta.get_field(name).verbose_name  # type: ignore[union-attr]
+
+
+def _block(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def _data(job: TimerJob) -> dict[str, object]:
+    try:
+        text = pformat(job.effect.data, sort_dicts=False)
+    except (CorruptPayload, ImproperlyConfigured) as error:
+        return {"problem": printable(str(error))}
+    except Exception as error:  # a codec's message may quote `caller_context`
+        return {"problem": type(error).__name__}
+    return {"text": _block(text[:_MOST_DATA]), "is_cut": len(text) > _MOST_DATA}
+
+
+def _host(request: HttpRequest, site: AdminSite, scope: str) -> dict[str, object] | None:
+    """The row that the scope names, as far as this user may see it on this site."""
+    try:
+        model = host_row(scope, TimerJob.objects.db).model
+    except LookupError:
+        return None
+    # The model itself comes before its proxies.
+    admins = [each for each in site._registry.values() if each.opts.concrete_model is model]
+    missing = None
+    for model_admin in sorted(admins, key=lambda each: each.opts.proxy):
+        row, opts = model_admin.get_object(request, scope.partition(":")[2]), model_admin.opts
+        if model_admin.has_view_or_change_permission(request, row):
+            if row is not None:
+                view = f"admin:{opts.app_label}_{opts.model_name}_change"
+                link = reverse(view, args=[quote(row.pk)], current_app=site.name)
+                return {"label": opts.verbose_name, "name": printable(str(row)), "url": link}
+            missing = {"label": opts.verbose_name}
+    return missing  # type: ignore[return-value]

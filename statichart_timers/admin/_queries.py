@@ -1,0 +1,95 @@
+"""Reads that stay quick however large the table is.
+
+Each is ordered as one index is, and has a limit. The order is what keeps PostgreSQL from scanning
+the table in the hope of meeting enough rows early.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from django.core.paginator import Page, Paginator
+from django.utils.formats import number_format
+
+from .._store.states import FINISHED, PENDING, READY, SIDELINED, State
+from ..models import TimerJob, TimerQuerySet
+from ..models._fields import DatabaseNow
+
+#: The most timers that are counted, paged through, or changed by one action.
+MOST = 10_000
+_PER_SCOPE = 20
+
+
+@dataclass(frozen=True)
+class Tally:
+    count: int
+    #: There are more than `count`.
+    capped: bool = False
+
+    def __str__(self) -> str:
+        return number_format(self.count, force_grouping=True) + "+" * self.capped
+
+
+def tally(timers: TimerQuerySet) -> Tally:
+    count = timers.values("pk")[: MOST + 1].count()
+    return Tally(min(count, MOST), count > MOST)
+
+
+def for_display(timers: TimerQuerySet) -> TimerQuerySet:
+    """Without their payloads, and with the database's clock as `now`."""
+    return timers.defer("payload").annotate(now=DatabaseNow())
+
+
+def in_state(state: str) -> TimerQuerySet:
+    """The latest first, for those states that have a time of their own."""
+    timers = TimerJob.objects.filter(state=state)
+    if state in FINISHED:
+        return timers.order_by("-finished_at")
+    if state in SIDELINED:
+        return timers.order_by("-attempted_at")
+    return timers.order_by("queue", "run_at") if state == State.SCHEDULED else timers
+
+
+def waiting_queues() -> Iterator[str]:
+    """The queues that hold a timer to fire, whether or not the settings still name them."""
+    names = TimerJob.objects.filter(state__in=READY).order_by("queue").values_list("queue")
+    found = ("",)
+    while found := names.filter(queue__gt=found[0]).first():  # type: ignore[assignment]
+        yield found[0]
+
+
+def waiting(queues: list[str], start: datetime | None, end: datetime) -> TimerQuerySet:
+    """The timers whose next try is after `start`, and no later than `end`."""
+    timers = TimerJob.objects.all()._uncancelled(*READY).filter(queue__in=queues, run_at__lte=end)
+    return (timers.filter(run_at__gt=start) if start else timers).order_by("queue", "run_at")
+
+
+def of_scope(timers: TimerQuerySet) -> tuple[list[TimerJob], bool]:
+    """The next and the latest of one scope's timers, and whether it has more."""
+    timers = for_display(timers)
+    coming = timers.filter(state__in=PENDING).order_by("queue", "run_at", "pk")
+    past = timers.exclude(state__in=PENDING).order_by("-ordinal")
+    parts = [list(part[: _PER_SCOPE + 1]) for part in (coming, past)]
+    jobs = [job for part in parts for job in part[:_PER_SCOPE]]
+    return jobs, len(jobs) < sum(map(len, parts))
+
+
+class BoundedPaginator(Paginator):  # type: ignore[type-arg]
+    object_list: Any
+
+    @cached_property
+    def tally(self) -> Tally:
+        return tally(self.object_list.order_by())
+
+    @cached_property
+    def count(self) -> int:
+        return self.tally.count
+
+    def page(self, number: Any) -> Page[TimerJob]:
+        # Sorting ids alone fits in memory, where sorting whole rows would go to disk.
+        page = super().page(number)
+        ids = list(page.object_list.values_list("pk", flat=True))  # type: ignore[attr-defined]
+        page.object_list = self.object_list.filter(pk__in=ids)
+        return page

@@ -1,0 +1,136 @@
+"""The list of timers, and the routes to the other pages."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path
+from django.utils.html import format_html
+from django.utils.text import capfirst
+from django.utils.translation import gettext, gettext_lazy
+
+from .._store.states import FINISHED
+from .._wording import printable
+from ..models import TimerJob
+from . import _actions, _cells, _filters
+from ._frame import STYLES, frame
+from ._overview import overview
+from ._page import timer_page
+from ._queries import BoundedPaginator, for_display
+
+_ModelAdmin = admin.ModelAdmin[TimerJob] if TYPE_CHECKING else admin.ModelAdmin
+
+
+class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
+    """Shows timers and acts on them. Nothing is added, edited or deleted here."""
+
+    list_display = ("_id", "_state", "_scope", "_event", "_due", "attempts", "_queue")
+    sortable_by = ("_id", "_due")
+    list_filter = (
+        _filters.OverdueFilter,
+        _filters.StateFilter,
+        _filters.QueueFilter,
+        _filters.DeliveryFilter,
+    )
+    search_fields = ("scope",)
+    search_help_text = gettext_lazy(
+        'The start of a scope, such as shop.order:4, or one scope in quotes: "shop.order:42".'
+    )
+    actions = [_actions.list_action(name) for name in _actions.ACTIONS]
+    list_per_page = 50
+    paginator = BoundedPaginator
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+    change_list_template = "statichart_timers/admin/list.html"
+
+    class Media:
+        css = STYLES
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
+        # Django allows any column, and `?payload__gt=` would spell out `caller_context`.
+        return lookup.partition("__")[0] != "payload" and bool(
+            super().lookup_allowed(lookup, value, request)
+        )
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return for_display(super().get_queryset(request))
+
+    def get_ordering(self, request: HttpRequest) -> list[str]:
+        if request.GET.get("overdue"):
+            return ["run_at", "pk"]
+        return ["-finished_at", "-pk"] if request.GET.get("state") in FINISHED else ["-pk"]
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: Any, search_term: str
+    ) -> tuple[Any, bool]:
+        return queryset.filter(_filters.search(search_term)), False
+
+    def get_urls(self) -> list[URLPattern]:
+        act = self.admin_site.admin_view(partial(_actions.act, self))
+        return [
+            path("act/<slug:name>/", act, name="statichart_timers_timerjob_act"),
+            *super().get_urls(),
+        ]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        context = {
+            "title": capfirst(self.opts.verbose_name_plural),
+            # The template calls it, so an action or a refusal does not pay for it.
+            "overview": partial(overview, self.admin_site),
+        }
+        return super().changelist_view(request, context | (extra_context or {}))
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        job = self.get_object(request, object_id)
+        if request.method == "POST" or not self.has_view_or_change_permission(request, job):
+            raise PermissionDenied
+        if job is None:
+            gone = gettext("There is no timer %(id)s. Finished timers are pruned after a while.")
+            self.message_user(request, gone % {"id": printable(object_id)}, "warning")
+            return HttpResponseRedirect(_cells.url(self.admin_site, "changelist"))
+        title = gettext("Timer %(id)s") % {"id": job.pk}
+        may_act = self.has_change_permission(request)
+        context = {
+            **frame(self, request, title),
+            **timer_page(request, self.admin_site, job),
+            "buttons": _actions.buttons(self.admin_site, request, job) if may_act else [],
+            "history_url": _cells.url(self.admin_site, "history", job.pk),
+            **(extra_context or {}),
+        }
+        return TemplateResponse(request, "statichart_timers/admin/timer.html", context)
+
+    @admin.display(description=gettext_lazy("id"), ordering="pk")
+    def _id(self, job: TimerJob) -> str:
+        return str(job.pk)
+
+    @admin.display(description=gettext_lazy("state"))
+    def _state(self, job: TimerJob) -> str:
+        return _cells.state(job)
+
+    @admin.display(description=gettext_lazy("scope"))
+    def _scope(self, job: TimerJob) -> str:
+        link = _cells.scope_url(self.admin_site, job.scope)
+        return format_html('<a class="timers-main" href="{}">{}</a>', link, printable(job.scope))
+
+    @admin.display(description=gettext_lazy("event"))
+    def _event(self, job: TimerJob) -> str:
+        return _cells.event(job)
+
+    @admin.display(description=gettext_lazy("due"), ordering="due_at")
+    def _due(self, job: TimerJob) -> str:
+        return _cells.instant(job, job.due_at)
+
+    @admin.display(description=gettext_lazy("queue"))
+    def _queue(self, job: TimerJob) -> str:
+        return printable(job.queue)
