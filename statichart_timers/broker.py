@@ -6,12 +6,15 @@ It stores nothing. When timers come due, it hands the cluster in-memory tasks th
 import time
 import uuid
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 from django.db import connections, router
+from django.dispatch import receiver
 from django.utils import timezone
 from django.utils.module_loading import import_string
 from django_q.conf import Conf
+from django_q.signals import pre_execute
 from django_q.signing import SignedPackage
 
 from ._firing.lookout import Lookout
@@ -25,6 +28,7 @@ _DRAIN = 1.0  # seconds, after which the host's tasks and a shutdown get their t
 _SHARED_DRAIN = 0.25  # the same, while the host's tasks are waiting
 _LEAD = POLL + 0.02  # a worker is called this early, and sleeps until the timer is due
 _LONGEST_HOST_PAUSE = 30.0  # between tries, while the host's broker is down
+_PING_EVERY = 5.0  # seconds without a task, after which a worker is asked for a sign of life
 
 _Task = tuple[Any, str]
 
@@ -34,6 +38,7 @@ class TimerBrokerMixin:
 
     _next_host_poll = 0.0
     _host_is_busy = False
+    _next_ping = 0.0
 
     def dequeue(self) -> list[_Task]:
         # q2's ORM broker closes connections at `CONN_MAX_AGE` before each poll, which would
@@ -41,6 +46,9 @@ class TimerBrokerMixin:
         for connection in connections.all(initialized_only=True):
             connection.close_at = None
         tasks = [*self._host_tasks(), *self._drain_tasks()]
+        if _liveness_file() and (tasks or time.monotonic() >= self._next_ping):
+            self._next_ping = time.monotonic() + _PING_EVERY
+            tasks = tasks or [(None, _task("_ping"))]
         if not tasks and not self._host_is_busy:
             time.sleep(max(0, min(self._lookout.next_look - time.monotonic(), POLL)))
         return tasks
@@ -66,7 +74,7 @@ class TimerBrokerMixin:
     def _drain_tasks(self) -> list[_Task]:
         seconds, lead = (_SHARED_DRAIN, 0) if self._host_is_busy else (_DRAIN, _LEAD)
         wanted = self._lookout.workers_wanted(within=lead)
-        return [(None, _drain_task(seconds, lead)) for _ in range(wanted)]
+        return [(None, _task("_drain", time.monotonic(), seconds, lead)) for _ in range(wanted)]
 
     @cached_property
     def _lookout(self) -> Lookout:
@@ -95,12 +103,12 @@ class TimerBroker(TimerBrokerMixin, _stock_broker()):  # type: ignore[misc]
     """Fires timers, and carries the host's tasks on the broker that `Q_CLUSTER` selects."""
 
 
-def _drain_task(seconds: float, lead: float) -> str:
+def _task(function: str, *args: object) -> str:
     task = {
         "id": uuid.uuid4().hex,
         "name": "timers",
-        "func": f"{__name__}._drain",
-        "args": (time.monotonic(), seconds, lead),
+        "func": f"{__name__}.{function}",
+        "args": args,
         "kwargs": {},
         "started": timezone.now(),
         "save": False,
@@ -126,3 +134,22 @@ def _drain(made_at: float, seconds: float, lead: float) -> None:
         return
     _worker().try_drain(seconds, linger=made_at + lead - time.monotonic())
     _last_drain_ended = time.monotonic()
+
+
+def _liveness_file() -> Any:
+    return Conf.conf.get("timer_liveness_file")
+
+
+def _ping() -> None:
+    """A task for an idle cluster, so that `_show_life` runs. It asks nothing of the database."""
+
+
+_liveness_outage = Outage("touch the timer_liveness_file")
+
+
+@receiver(pre_execute)
+def _show_life(*, task: dict[str, Any], **_: object) -> None:
+    """A task that reaches a worker shows that the pusher and the queue between them work too."""
+    if _liveness_file() and not task.get("sync"):
+        with _liveness_outage.survived():
+            Path(_liveness_file()).touch()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from difflib import get_close_matches
+from os import PathLike
 from typing import Any
 
 from django.apps import apps
@@ -13,7 +14,7 @@ from django.utils.module_loading import import_string
 from .._conf import BadSetting, config
 
 _BROKER = "statichart_timers.broker.TimerBroker"
-_OUR_KEYS = ("timer_queues", "timer_database")
+_OUR_KEYS = ("timer_queues", "timer_database", "timer_liveness_file")
 _STOCK_BROKERS = ("orm", "redis", "django_redis", "mongo", "sqs", "iron_mq")
 
 
@@ -74,6 +75,12 @@ def _keys(where: str, cluster: dict[str, Any]) -> Iterator[CheckMessage]:
         yield error(
             f"['timer_database'] is {cluster['timer_database']!r}, which is not in DATABASES.",
             f"Use one of {list(settings.DATABASES)}, or leave it out.",
+        )
+    if not isinstance(path := cluster.get("timer_liveness_file"), str | PathLike | None):
+        yield Error(
+            f"{where}['timer_liveness_file'] is {path!r}, and not a path.",
+            hint="For example: 'timer_liveness_file': '/tmp/timers.alive'",
+            id="statichart_timers.E301",
         )
 
 
