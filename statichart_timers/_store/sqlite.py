@@ -166,6 +166,7 @@ class SQLiteStore(Store):
             if takeable:
                 return self._take(job_id, now)
             passed.append(scope)
+        self._commit()  # a relayed delivery must not be refused later, when no timer is in hand
         return None
 
     def record(self, job_id: int, claim: int, verdict: Verdict) -> Row | None:
@@ -202,6 +203,11 @@ class SQLiteStore(Store):
 
     def _atomic(self) -> AbstractContextManager[None]:
         return transaction.atomic(self.connection.alias, savepoint=False)
+
+    def _commit(self) -> None:
+        if not self.enclosed:
+            self.query("COMMIT")
+            self.query("BEGIN IMMEDIATE")
 
     def _insert(self, timer: NewTimer, now: datetime, due_at: datetime) -> int:
         """Return the new id, or 0 if the dedup key is taken."""
@@ -268,9 +274,7 @@ class SQLiteStore(Store):
             "attempts = attempts + 1 WHERE id = %s",
             [secrets.randbits(63), as_text(now), job_id],
         )
-        if not self.enclosed:
-            self.query("COMMIT")
-            self.query("BEGIN IMMEDIATE")
+        self._commit()
         self.query(f"SAVEPOINT {SAVEPOINT}")
         job = self._row(job_id)
         return job and {**job, "cancelled_late": self._cancel_requested(job_id)}

@@ -53,6 +53,9 @@ class Command:
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         self.kill()
         self._log.close()
 
@@ -91,6 +94,11 @@ class Cluster(Command):
     @property
     def pusher(self):
         return psutil.Process(int(re.findall(r"pushing tasks at (\d+)", self.log)[-1]))
+
+    @property
+    def workers(self):
+        pids = {int(pid) for pid in re.findall(r"ready for work at (\d+)", self.log)}
+        return [process for process in self.processes if process.pid in pids]
 
     @property
     def processes(self):

@@ -48,6 +48,11 @@ class Server:
     def log(self):
         return (self.folder / "log").read_text()
 
+    @property
+    def processes(self):
+        main = psutil.Process(self.process.pid)
+        return [main, *main.children(recursive=True)]
+
     def prepare(self):
         pass
 
@@ -102,9 +107,8 @@ class PostgreSQL(Server):
 
     def crash(self):
         """`kill -9` of every server process: commits that were not flushed are lost."""
-        server = psutil.Process(self.process.pid)
-        server.suspend()
-        kill_all([server, *server.children()])
+        psutil.Process(self.process.pid).suspend()  # so that it starts no more
+        kill_all(self.processes)
         self.process.wait()
         (self.folder / "data/postmaster.pid").unlink()
 

@@ -9,6 +9,7 @@ from django.db import connections
 
 from statichart_timers import SendDelayed
 from statichart_timers.models import TimerJob
+from tests.apps.core.models import Effect
 
 from .waiting import wait_until
 
@@ -76,10 +77,15 @@ def together(count, function):
 
 def wait_for_lock_waiter():
     """Until some connection to PostgreSQL is waiting for a lock."""
+    wait_until(lambda: sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
 
-    def somebody_waits():
-        with connections["default"].cursor() as cursor:
-            cursor.execute("SELECT count(*) FROM pg_locks WHERE NOT granted")
-            return cursor.fetchone()[0]
 
-    wait_until(somebody_waits)
+def effects():
+    """The ids of the scripted timers whose writes have landed, in order."""
+    return list(Effect.objects.order_by("pk").values_list("job_id", flat=True))
+
+
+def sql(statement, *params):
+    with connections["default"].cursor() as cursor:
+        cursor.execute(statement, params or None)
+        return cursor.fetchall() if cursor.description else None

@@ -31,6 +31,9 @@ class ScriptDelivery(DeliveryBackend):
     def first_time(self, name, *arguments):
         return getattr(self, name)(*arguments) if current_timer().attempts == 1 else None
 
+    def second_time(self, name, *arguments):
+        return getattr(self, name)(*arguments) if current_timer().attempts == 2 else None
+
     def gate(self, path):
         """Write our pid to the file, and wait for the test to remove it."""
         Path(f"{path}.new").write_text(str(os.getpid()))
@@ -73,6 +76,20 @@ class ScriptDelivery(DeliveryBackend):
 
     def die(self):
         os.kill(os.getpid(), signal.SIGKILL)
+
+    def exit(self):
+        os._exit(0)
+
+    def segfault(self):
+        ctypes.string_at(0)
+
+    def spin(self):
+        while True:
+            pass
+
+    def reconnect(self):
+        connections[current_timer()._state.db].close()
+        Effect.objects.create(scope="after reconnecting", job_id=0, at=time.time())
 
     def dangle(self):
         """Break a foreign key, which only the commit finds out."""

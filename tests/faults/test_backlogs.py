@@ -1,0 +1,73 @@
+"""Small twins of the backlogs in benchmarks/."""
+
+from itertools import pairwise
+from statistics import median
+
+import pytest
+from django.db import transaction
+
+from statichart_timers._firing.worker import Worker
+from statichart_timers._store.base import Reach
+from statichart_timers.models import TimerJob
+from tests.apps.core.models import Effect
+from tests.support.timers import effect, fire, scripted, sql, wait_for_state
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.postgresql
+
+
+def test_as_many_busy_scopes_as_workers_drain_in_order_and_hold_up_no_other(start_cluster, backlog):
+    jobs = backlog(scopes=2, each=20_000)
+    cluster = start_cluster()
+    wait_until(Effect.objects.exists)
+    lateness = []
+    for n in range(7):
+        job = wait_for_state(scripted(f"other {n}", delay_ms=300), "delivered")
+        lateness.append((job.attempted_at - job.due_at).total_seconds())
+    cluster.stop()
+    assert median(lateness) < 1
+    assert max(lateness) < 3
+    for scope in "busy 0", "busy 1":
+        fired = list(Effect.objects.filter(scope=scope).order_by("pk"))
+        assert 100 < len(fired) < 20_000
+        in_order = [job.pk for job in jobs if job.scope == scope]
+        assert [each.job_id for each in fired] == in_order[: len(fired)]
+        assert max(second.at - first.at for first, second in pairwise(fired)) < 3
+
+
+def rows_read():
+    """By this transaction so far, from the timers table and its indexes."""
+    [(rows,)] = sql(
+        "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class "
+        "WHERE relname LIKE 'statichart_timers_%' AND relkind IN ('r', 'i')"
+    )
+    return rows
+
+
+@pytest.mark.parametrize("statistics", ["of an empty table", "of the full table"])
+@pytest.mark.parametrize("scopes", [1, 20_000])
+def test_no_call_reads_more_rows_for_a_large_backlog(statistics, scopes, backlog):
+    """Counting rows, unlike timing, gives the same answer on a busy machine."""
+    analyse = f"ANALYZE {TimerJob._meta.db_table}"
+    sql(analyse)
+    for n in range(10):  # the server settles on its plans while the table is small
+        scripted("early", ordinal=n + 1)
+        TimerJob.objects.arm("early", "armed", after="1h")
+        TimerJob.objects.cancel("early", "armed")
+    fire()
+    backlog(scopes=scopes, each=20_000 // scopes)
+    if statistics == "of the full table":
+        sql(analyse)
+    with transaction.atomic():
+        before = rows_read()
+        for n in range(10):
+            scripted("busy 0", ordinal=10**6 + n, send_id="other", delay_ms=60_000)
+            TimerJob.objects.schedule_many([("busy 0", effect(ordinal=n + 1))])
+            TimerJob.objects.arm("busy 0", "armed", after="1h")
+            TimerJob.objects.cancel("busy 0", "other")
+        assert 0 < rows_read() - before < 2000
+    with transaction.atomic():
+        before, worker = rows_read(), Worker("default", Reach())
+        worker.drain(0.05)
+        assert 0 < rows_read() - before < 2000 + 200 * worker.tally["delivered"]
+        assert worker.tally["delivered"]

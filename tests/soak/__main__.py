@@ -1,0 +1,32 @@
+import argparse
+import os
+import sys
+
+import django
+from django.conf import settings
+from django.core.management import call_command
+
+from tests import soak
+from tests.support.servers import PgBouncer, PostgreSQL
+
+parser = argparse.ArgumentParser(prog="python -m tests.soak", description=soak.__doc__)
+parser.add_argument("--timers", type=int, default=4000, help="at least so many are stored")
+parser.add_argument("--faults", type=int, default=16, help="at least so many are injected")
+parser.add_argument("--seed", type=int, default=1, help="of the workload and the faults")
+options = parser.parse_args()
+
+for server in PostgreSQL, PgBouncer:
+    if not server.is_installed():
+        sys.exit(f"The soak needs the program {server.program}, which is not installed.")
+
+os.environ.update(DJANGO_SETTINGS_MODULE="tests.settings", TEST_DATABASE="postgresql")
+with PostgreSQL(durable=True) as postgresql, PgBouncer(postgresql) as pgbouncer:
+    for database in settings.DATABASES.values():
+        database.update(postgresql.address, NAME="postgres", CONN_MAX_AGE=60)
+    settings.STATICHART_TIMERS = {"DELIVERIES": {"default": {"TIMEOUT": 3}}, "RETENTION": None}
+    django.setup()
+    call_command("migrate", run_syncdb=True, verbosity=0)
+
+    from .run import run
+
+    sys.exit(0 if run(postgresql, pgbouncer, **vars(options)) else 1)

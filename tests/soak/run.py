@@ -1,0 +1,75 @@
+import random
+import time
+from collections import Counter
+from contextlib import suppress
+
+import psutil
+from django.db import connection
+from django.db.models import Count
+
+from statichart_timers.models import TimerJob
+from tests.apps.soak.models import Booking
+from tests.support.timers import in_thread
+from tests.support.waiting import wait_until
+
+from .audit import audit
+from .faults import FAULTS, Fleet
+from .workload import Workload
+
+CALLERS = 2
+
+
+def run(postgresql, pgbouncer, *, timers, faults, seed):
+    """Return whether the audit found nothing."""
+    began, workload = time.monotonic(), Workload()
+    with Fleet(postgresql, pgbouncer) as fleet:
+        callers = [in_thread(workload.call_until_stopped, f"{seed}/{n}") for n in range(CALLERS)]
+        try:
+            injected = _inject(fleet, workload, callers, timers, faults, random.Random(seed))
+        finally:
+            workload.stopping = True
+        for caller in callers:
+            caller.result()
+        # A kill can leave one of django-q2's own locks held, so the last word goes to new clusters.
+        for index in range(len(fleet.clusters)):
+            fleet.replace(index)
+        connection.close()
+        with suppress(AssertionError):  # what is still unfinished counts as lost
+            wait_until(lambda: not TimerJob.objects.filter(finished_at=None).exists(), 120, 0.5)
+
+    wrongs = audit(workload.committed_at)
+    print(f"\nSeed {seed}, {time.monotonic() - began:.0f} s.")
+    _show(f"{injected.total()} faults", injected)
+    _show("Callers", workload.tally)
+    states = dict(TimerJob.objects.values_list("state").annotate(Count("pk")))
+    _show(f"{sum(states.values())} timers", states)
+    revoked = Booking.objects.filter(revoked=True).count()
+    print(f"Booked: {Booking.objects.count()}, of which {revoked} were cancelled or armed again")
+    print(f"Rescued: {TimerJob.objects.filter(last_error__startswith='WorkerLost').count()}")
+    _show("Audit", {name: len(ids) for name, ids in wrongs.items()})
+    for name, ids in wrongs.items():
+        if ids:
+            print(f"FAILED, {name}: {ids[:10]}")
+    return not any(wrongs.values()) and not workload.tally["deadlocks"]
+
+
+def _inject(fleet, workload, callers, timers, faults, chance):
+    """Each kind in turn, in a shuffled order, spread over the workload."""
+    injected, deck = Counter(), []
+    while injected.total() < faults and not any(caller.done() for caller in callers):
+        share = timers * (injected.total() + 1) / faults
+        time.sleep(chance.uniform(0.5, 2))
+        stalled_at = time.monotonic() + 30
+        while len(workload.committed_at) < share and time.monotonic() < stalled_at:
+            time.sleep(0.1)
+        deck = deck or chance.sample(FAULTS, len(FAULTS))
+        fault = deck.pop()
+        with suppress(psutil.NoSuchProcess):  # it was gone already, so this one does not count
+            fault(fleet, chance.randrange(len(fleet.clusters)), chance)
+            injected[fault.__name__.replace("_", " ")] += 1
+        print(f"{len(workload.committed_at):>8} timers: {fault.__name__}", flush=True)
+    return injected
+
+
+def _show(title, figures):
+    print(f"{title}: " + ", ".join(f"{name} {count}" for name, count in sorted(figures.items())))
