@@ -75,9 +75,7 @@ class TimerHost:
 
     def on_timer(self, event: Event) -> Answer | None:
         """Call the event's handler. The row is locked, and its status is `"active"`."""
-        handlers = type(self)._timer_handlers
-        if not handlers:
-            handlers.update(_find_handlers(type(self)))
+        handlers = self._handlers()
         if event.name not in handlers:
             # An old worker in a rolling deploy must leave a new event to be retried.
             raise LookupError(
@@ -86,6 +84,12 @@ class TimerHost:
             )
         answer: Answer | None = getattr(self, handlers[event.name])(event)
         return answer
+
+    @classmethod
+    def _handlers(cls) -> dict[str, str]:
+        if not cls._timer_handlers:
+            cls._timer_handlers.update(_find_handlers(cls))
+        return cls._timer_handlers
 
 
 class HostTimers:

@@ -1,0 +1,76 @@
+"""Finding the class behind a `chart`, and refusing one that cannot be stored."""
+
+from collections import Counter
+from functools import lru_cache
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from statemachine import Event, StateChart
+from statemachine.graph import iterate_states
+from statemachine.io.interpreter import Interpreter
+
+from ._delays import python_delay
+from ._errors import ChartError
+from ._scxml import SharedInterpreter, load_scxml
+
+ChartClass = type[StateChart[Any]]
+Chart = ChartClass | PathLike[str] | str
+
+
+def chart_class(chart: object, trusted: bool) -> ChartClass:
+    if isinstance(chart, PathLike | str):
+        return _prepared(load_scxml(Path(chart), bool(trusted)))
+    if isinstance(chart, type) and issubclass(chart, StateChart) and chart.states:
+        return _prepared(chart)
+    raise ChartError(
+        f"The chart is {chart!r}. It must be a StateChart class with states, or the Path of an "
+        "SCXML file."
+    )
+
+
+def is_scxml(chart: ChartClass) -> bool:
+    return isinstance(_interpreter(chart), SharedInterpreter)
+
+
+def refuse_unstorable_callbacks(machine: StateChart[Any]) -> None:
+    """Callbacks are looked up on the model and on listeners too, so this takes a machine."""
+    for state in iterate_states(machine.states):
+        if state.invoke.key in machine._callbacks:
+            raise ChartError(
+                f"State {state.id!r} of {machine.name} has an invoke or a timeout(), which runs "
+                "in a thread and cannot be stored. For a timeout, call self.send(event, "
+                "delay='5m', send_id=...) on entering, and self.cancel_event() on leaving."
+            )
+    for callbacks in machine._callbacks._registry.values():
+        for callback in callbacks:
+            if callback._iscoro:
+                raise ChartError(
+                    f"The callback {str(callback)!r} of {machine.name} is async, and a step runs "
+                    "inside one database transaction. Make it a plain function."
+                )
+
+
+@lru_cache(maxsize=256)
+def _prepared(chart: ChartClass) -> ChartClass:
+    if isinstance(_interpreter(chart), Interpreter) and not is_scxml(chart):
+        raise ChartError(
+            f"{chart.name} comes from python-statemachine's loader, whose machines share one "
+            "datamodel set-up. Give the Path of the SCXML file instead."
+        )
+    for state_id, count in Counter(state.id for state in iterate_states(chart.states)).items():
+        if count > 1 or not state_id.isprintable() or state_id.split() != [state_id]:
+            raise ChartError(
+                f"{chart.name} has {count} state(s) with the id {state_id!r}. States are stored "
+                "by id, so each needs one of its own, with no spaces."
+            )
+    for base in chart.__mro__:
+        for event in vars(base).values():
+            if isinstance(event, Event) and event.delay:
+                # The library does arithmetic on it before the engine sees it.
+                event.delay = python_delay(event.delay, event)
+    return chart
+
+
+def _interpreter(chart: ChartClass) -> object:
+    return getattr(getattr(chart, "prepare_event", None), "__self__", None)

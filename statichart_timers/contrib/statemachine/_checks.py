@@ -1,0 +1,48 @@
+"""System checks of a `ChartModel`, so that a bad chart is found before its first row."""
+
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
+
+from django.core.checks import CheckMessage, Error, Warning
+from statemachine import StateChart
+from statemachine.exceptions import InvalidDefinition
+
+from ._charts import chart_class
+from ._errors import ChartError
+from ._stored import StoredMachine
+
+if TYPE_CHECKING:
+    from ._model import ChartModel
+
+_OPTIONS = ("chart", "get_chart", "chart_trusted", "chart_delivery")
+
+
+def check_model(
+    model: "type[ChartModel]", per_row: bool, hidden: Collection[str]
+) -> Iterator[CheckMessage]:
+    if model.chart is not None or not per_row:
+        try:
+            chart = chart_class(model.chart, model.chart_trusted)
+            if chart.__init__ is StateChart.__init__:  # one of its own may need a real row
+                StoredMachine(chart, model._meta.label, model, hidden).build_only()
+        except (ChartError, InvalidDefinition) as error:
+            yield Error(str(error), obj=model, id="statichart_timers.E101")
+    concrete = model._meta.concrete_model or model
+    if changed := [
+        name for name in _OPTIONS if getattr(model, name) != getattr(concrete, name, None)
+    ]:
+        yield Error(
+            f"This proxy changes {changed}, and timers are delivered to {concrete._meta.label}.",
+            hint=f"Choose the chart in {concrete.__name__}.get_chart() instead.",
+            obj=model,
+            id="statichart_timers.E102",
+        )
+    owner = model._meta.get_field("chart_data").model._meta.concrete_model
+    if owner and owner is not model and not model._meta.proxy:
+        yield Warning(
+            f"Its machine is stored in the table of {owner._meta.label}, whose timers have "
+            "another scope. A step taken through one model cannot cancel those of the other.",
+            hint=f"Make {owner.__name__} abstract, or choose the chart in its get_chart().",
+            obj=model,
+            id="statichart_timers.W101",
+        )

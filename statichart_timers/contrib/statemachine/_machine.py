@@ -1,0 +1,134 @@
+"""One running machine: an instance of a chart, fitted with our engine."""
+
+from collections.abc import Collection, Mapping
+from inspect import signature
+from typing import Any
+
+from statemachine import Event as ChartEvent
+from statemachine import StateChart
+from statemachine.event import BoundEvent
+from statemachine.model import Model
+
+from statichart_timers import Event
+
+from ._charts import ChartClass, is_scxml, refuse_unstorable_callbacks
+from ._delays import python_delay
+from ._effects import Effect, as_arguments
+from ._engine import Engine, Progress
+from ._errors import ChartError
+
+#: The instance's attributes that stand in for methods of its class. A subclass would not do: the
+#: library drops the delays of inherited events.
+HOOKS = ("_add_listener", "_build_configuration", "_get_engine", "send")
+
+
+class Machine:
+    """`row` is the model of a chart class, and a listener of an SCXML chart.
+
+    Its attributes named in `hidden` are never taken for callbacks.
+    """
+
+    def __init__(
+        self,
+        chart: ChartClass,
+        scope: str,
+        progress: Progress,
+        row: object = None,
+        hidden: Collection[str] = (),
+    ) -> None:
+        self.chart = chart
+        self.row = row
+        self._hidden = hidden
+        self.engine = Engine(scope, progress, row, self._on_start)
+        self.instance: StateChart[Any] = chart.__new__(chart)
+        vars(self.instance).update(
+            {name: getattr(self, f"_hook_{name.lstrip('_')}") for name in HOOKS}
+        )
+
+    def start(self, caller_context: Any = None, **options: Any) -> None:
+        """Run the chart's constructor, which enters the initial states."""
+        if self.row is not None and is_scxml(self.chart):
+            options["listeners"] = [self.row]
+        elif self.row is not None and "model" in signature(self.chart.__init__).parameters:
+            options["model"] = self.row
+        try:
+            signature(self.chart.__init__).bind(self.instance, **options)
+        except TypeError as error:
+            raise ChartError(
+                f"{self.chart.name}.__init__ cannot be called with {sorted(options)}: {error}. "
+                "A stored machine gets no argument but `model`, which is its row."
+            ) from None
+        with self.engine.step(caller_context):
+            self.chart.__init__(self.instance, **options)
+
+    def send(
+        self, event: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], caller_context: Any
+    ) -> bool:
+        """Take a step, and return whether it held a transition. Inside a step, only queue."""
+        if not isinstance(event, str) or not event:
+            raise TypeError(f"event must be the name of an event, not {event!r}.")
+        if self.engine.is_stepping:
+            self.instance.send(event, *args, **kwargs)
+            return False
+        before = self.engine.transitions_taken
+        with self.engine.step(caller_context):
+            self.instance.send(event, *args, **kwargs)
+        return self.engine.transitions_taken > before
+
+    def fire(self, event: Event) -> None:
+        """Take the step of a timer. `send` would apply the event's declared delay once more."""
+        args, kwargs = as_arguments(event.data)
+        declared = getattr(self.chart, event.name, None)
+        name = declared.name if isinstance(declared, ChartEvent) else event.name
+        with self.engine.step(event.caller_context):
+            bound = BoundEvent(id=event.name, name=name, _sm=self.instance)
+            trigger = bound.build_trigger(machine=self.instance, send_id=event.send_id)
+            trigger.args, trigger.kwargs = tuple(args), kwargs
+            self.engine.fired = trigger, event.origin
+            self.engine.put(trigger)
+            self.engine.processing_loop()
+
+    def take_effects(self) -> list[Effect]:
+        effects, self.engine.effects = self.engine.effects, []
+        return effects
+
+    @property
+    def states(self) -> list[str]:
+        """In the order of entry, which settles conflicts between parallel regions."""
+        return [state.id for state in self.instance.configuration]
+
+    @property
+    def status(self) -> str:
+        return "active" if self.engine.running else "done"
+
+    def _on_start(self) -> bool:
+        """Called within the constructor. Return whether to enter the initial states."""
+        return True
+
+    def _hook_get_engine(self) -> Engine:
+        return self.engine.attach(self.instance)
+
+    def _hook_build_configuration(self) -> Any:
+        instance = self.instance
+        if self.row is not None and type(instance.model) is Model and not is_scxml(self.chart):
+            instance.model = self.row  # the chart's own constructor did not pass it on
+        if instance.model is self.row:
+            instance.state_field = "_chart_configuration"  # the row may have a `state` of its own
+        return self.chart._build_configuration(instance)
+
+    def _hook_add_listener(self, listeners: Any, **options: Any) -> Any:
+        for listener in listeners.items:
+            if listener.obj is self.row:
+                listener.all_attrs.difference_update(self._hidden)
+        self.chart._add_listener(self.instance, listeners, **options)
+        refuse_unstorable_callbacks(self.instance)
+        return self.instance
+
+    def _hook_send(self, event: str, *args: Any, delay: Any = None, **kwargs: Any) -> Any:
+        if delay is not None:
+            kwargs["delay"] = python_delay(delay, event)
+        if isinstance(getattr(self.instance, event, None), ChartEvent | None):
+            return self.chart.send(self.instance, event, *args, **kwargs)
+        # The library would take a state or a method of that name for the event's declaration.
+        options = {name: kwargs.pop(name) for name in ("delay", "internal") if name in kwargs}
+        return BoundEvent(id=event, name=event, _sm=self.instance, **options)(*args, **kwargs)

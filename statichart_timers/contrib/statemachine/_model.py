@@ -1,0 +1,173 @@
+"""A row that holds one machine."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, ClassVar, Self, TypeVar
+
+from asgiref.sync import sync_to_async
+from django.core import checks
+from django.db import models, router, transaction
+from django.db.models import Q, Value
+from django.db.models.functions import Concat, StrIndex
+from django.db.models.lookups import GreaterThan
+from django.utils.translation import gettext_lazy as _
+
+from statichart_timers import Delivered, Discarded, Event, Snooze
+from statichart_timers.models import TimerHost, TimerJob
+
+from . import _checks, _effects
+from ._charts import Chart, chart_class
+from ._columns import MachineField, TracksEdits
+from ._machine import Machine
+from ._stored import Columns, StoredMachine, read_datamodel
+
+_Row = TypeVar("_Row", bound="ChartModel")
+
+# The machines that are in a step further up the stack, by database and scope.
+_stepping: ContextVar[tuple[tuple[tuple[str, str], Machine], ...]] = ContextVar(
+    "stepping", default=()
+)
+
+
+class ChartQuerySet(models.QuerySet[_Row]):
+    def in_state(self, state: str, *others: str) -> Self:
+        """The rows in any of these states, each of which may be a compound one."""
+        padded = Concat(Value(" "), "chart_states", Value(" "), output_field=models.TextField())
+        # Not `contains`, which on SQLite ignores case.
+        found = [
+            GreaterThan(StrIndex(padded, Value(f" {getattr(each, 'id', each)} ")), 0)
+            for each in (state, *others)
+        ]
+        return self.filter(Q(*found, _connector=Q.OR))
+
+
+class ChartModel(TimerHost, TracksEdits):
+    """Each row holds one machine of `chart`, whose delayed sends are the row's timers."""
+
+    chart: ClassVar[Chart | None] = None
+    chart_trusted: ClassVar[bool] = False
+    chart_delivery: ClassVar[str] = "default"
+
+    # All are empty until the machine has started.
+    chart_states = MachineField(_("active states"), default="", editable=False)
+    chart_status = MachineField(_("machine status"), default="", editable=False)
+    chart_data = MachineField(_("machine data"), default="", editable=False)
+
+    objects = ChartQuerySet.as_manager()
+
+    class Meta:
+        abstract = True
+
+    def save(self, *, caller_context: Any = None, **options: Any) -> None:
+        """Save all but the machine, and start the machine if there is none yet."""
+        database = options.get("using") or router.db_for_write(type(self), instance=self)
+        with transaction.atomic(database):
+            super().save(**options)
+            if not self.chart_status and not self._running_step(database):
+                self._lock_and_step(database, lambda machine: False, caller_context, edits={})
+
+    def get_chart(self) -> Chart | None:
+        """Override it for a chart per row."""
+        return type(self).chart
+
+    @property
+    def active_states(self) -> frozenset[str]:
+        return frozenset(self.chart_states.split())
+
+    @property
+    def datamodel(self) -> dict[str, Any]:
+        """A copy of the chart's variables."""
+        return read_datamodel(self.timer_scope, self.chart_data) if self.chart_data else {}
+
+    def timer_status(self) -> str:
+        return self.chart_status or "active"
+
+    def send(self, event: str, /, *args: Any, caller_context: Any = None, **kwargs: Any) -> bool:
+        """Take one step, in one transaction, and return whether a transition was taken."""
+
+        def send(machine: Machine) -> bool:
+            return machine.send(event, args, kwargs, caller_context)
+
+        database = router.db_for_write(type(self), instance=self)
+        # From a callback, a step of its own would be overwritten by the one that called it.
+        if running := self._running_step(database):
+            return send(running)
+        return self._lock_and_step(database, send, caller_context, self._edits())
+
+    async def asend(self, event: str, /, *args: Any, **kwargs: Any) -> bool:
+        return await sync_to_async(self.send)(event, *args, **kwargs)
+
+    send.alters_data = asend.alters_data = True  # type: ignore[attr-defined]
+
+    def on_timer(self, event: Event) -> Delivered | Discarded | Snooze | None:
+        if event.name in self._handlers():
+            return super().on_timer(event)
+
+        def fire(machine: Machine) -> bool:
+            machine.fire(event)
+            return True
+
+        self._step(router.db_for_write(type(self), instance=self), fire, event.caller_context)
+        return None
+
+    @classmethod
+    def check(cls, **kwargs: Any) -> list[checks.CheckMessage]:
+        per_row = cls.get_chart is not ChartModel.get_chart
+        return [*super().check(**kwargs), *_checks.check_model(cls, per_row, _NO_CALLBACKS)]
+
+    def _running_step(self, database: str) -> Machine | None:
+        return dict(_stepping.get()).get((database, self.timer_scope))
+
+    def _lock_and_step(
+        self,
+        database: str,
+        action: Callable[[Machine], bool],
+        caller_context: Any,
+        edits: dict[str, Any],
+    ) -> bool:
+        """Step on the row as it is now, plus `edits`, and bring this instance up to date."""
+        no_key = transaction.get_connection(database).features.has_select_for_no_key_update
+        rows = type(self)._base_manager.using(database)
+        with transaction.atomic(database):
+            row = rows.select_for_update(no_key=no_key).get(pk=self.pk)
+            vars(row).update(edits)
+            result = row._step(database, action, caller_context)
+            if row.pk is not None:
+                self.refresh_from_db(database)
+        return result
+
+    def _step(self, database: str, action: Callable[[Machine], bool], caller_context: Any) -> bool:
+        """Restore or start the machine, act on it, and store it. The row is locked."""
+        scope, timers = self.timer_scope, TimerJob.objects.db_manager(self.timers.all().db)
+        chart = chart_class(self.get_chart(), self.chart_trusted)
+        machine = StoredMachine(chart, scope, self, _NO_CALLBACKS)
+        before = Columns(self.chart_states, self.chart_status, self.chart_data)
+        # Timers on another database cannot commit with the row, but do roll back with it.
+        with transaction.atomic(timers.db, savepoint=timers.db != database):
+            outside = _stepping.set((*_stepping.get(), ((database, scope), machine)))
+            try:
+                if before.chart_status:
+                    machine.restore(before)
+                else:
+                    machine.engine.progress.sends = _effects.take_over(timers, scope)
+                    machine.start(caller_context)
+                result = action(machine)
+            finally:
+                _stepping.reset(outside)
+            if self.pk is not None:  # or else a callback has deleted the row
+                after = machine.columns()
+                _effects.carry_out(timers, scope, machine.take_effects(), self.chart_delivery)
+                if after != before or self._edits():
+                    self._store(database, after)
+        return result
+
+    def _store(self, database: str, columns: Columns) -> None:
+        vars(self).update(columns._asdict())
+        type(self)._base_manager.using(database).filter(pk=self.pk).update(**columns._asdict())
+        # Only what was changed, so that an `update()` made by a callback stands.
+        stamps = [each.name for each in self._meta.fields if getattr(each, "auto_now", False)]
+        self.save(using=database, update_fields=[*Columns._fields, *self._edits(), *stamps])
+
+
+# A chart's `on="delete"`, `cond="check"` or event "timer" must not find these on the row.
+_NO_CALLBACKS = frozenset(dir(ChartModel))

@@ -1,0 +1,71 @@
+"""A machine's values as plain data, and back.
+
+Plain data would turn a list that two variables share into two lists, and has no form for the
+library's events. So a tuple here always starts with a tag. This is a stored format: tags may be
+added, and never changed.
+
+    ("tuple", *items)
+    ("same", n)          the nth object met so far, counting the given ones, lists, sets and dicts
+    ("event", name)      `_event.name`
+    ("fields", dict)     `_event.data`
+"""
+
+from typing import Any
+
+from statemachine import Event
+from statemachine.io.system_variables import _Data
+
+
+class Flattener:
+    """Copies values. Types that it does not know are left for the encoder to refuse."""
+
+    def __init__(self, *given: object) -> None:
+        self._met = list(given)  # kept alive, so that no id is used twice
+        self._numbers = {id(each): number for number, each in enumerate(given)}
+
+    def __call__(self, value: Any) -> Any:
+        if id(value) in self._numbers:
+            return "same", self._numbers[id(value)]
+        kind = type(value)
+        if kind in (list, set, dict):
+            self._numbers[id(value)] = len(self._met)
+            self._met.append(value)
+            if kind is dict:
+                return {self(key): self(item) for key, item in value.items()}
+            return kind(map(self, value))
+        if kind is tuple:
+            return "tuple", *map(self, value)
+        if kind is _Data:
+            return "fields", self(value._kwargs)
+        if isinstance(value, Event):
+            return "event", str(value)
+        return value
+
+
+class Rebuilder:
+    """Undoes a `Flattener`, when it is called with the same values in the same order."""
+
+    def __init__(self, *given: object) -> None:
+        self._met = list(given)
+
+    def __call__(self, value: Any) -> Any:
+        match value:
+            case list() | set() | dict():
+                built: Any = type(value)()
+                self._met.append(built)  # before its items, which may refer to it
+                if isinstance(value, dict):
+                    built.update((self(key), self(item)) for key, item in value.items())
+                elif isinstance(value, set):
+                    built.update(map(self, value))
+                else:
+                    built.extend(map(self, value))
+                return built
+            case ("tuple", *items):
+                return tuple(map(self, items))
+            case ("same", number):
+                return self._met[number]
+            case ("fields", fields):
+                return _Data(self(fields))
+            case ("event", name):
+                return Event(id=name)
+        return value

@@ -1,0 +1,155 @@
+"""A machine that lives in this process's memory, with its delayed sends as timers."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Self
+
+from django.db import transaction
+from statemachine import StateChart
+
+from statichart_timers import Cancel, Discarded, Event, SendDelayed, current_timer
+from statichart_timers.deliveries import sessions
+from statichart_timers.models import TimerJob
+
+from . import _effects
+from ._charts import Chart, chart_class
+from ._engine import Progress
+from ._machine import Machine
+
+
+class ChartSession:
+    """Starts a machine of `chart`, and registers it under `scope` until `close()`.
+
+    `options` go to the chart's constructor.
+    """
+
+    def __init__(
+        self,
+        chart: Chart,
+        scope: str,
+        *,
+        delivery: str = "sessions",
+        trusted: bool = False,
+        caller_context: Any = None,
+        **options: Any,
+    ) -> None:
+        self.scope = scope
+        self._delivery = delivery
+        self._machine = Machine(chart_class(chart, trusted), scope, Progress())
+        self._lock = threading.RLock()
+        self._halted: str | None = None
+        # The sends that the machine still waits for, by ordinal. A cancel takes effect here at
+        # once, even while its transaction is open and the timer is already on its way.
+        self._awaited: dict[int, SendDelayed] = {}
+        # What a timer's step has sent, until that commits: the rollback of a failed attempt takes
+        # those timers back, and leaves the machine where it is.
+        self._uncommitted: dict[int, list[SendDelayed]] = {}
+        sessions.register(scope, self)
+        try:
+            with self._step():
+                self._machine.engine.progress.sends = _effects.take_over(TimerJob.objects, scope)
+                self._machine.start(caller_context, **options)
+        except BaseException:
+            sessions.unregister(scope)
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def machine(self) -> StateChart[Any]:
+        """The instance of the chart, for reading. Events go through `send`."""
+        return self._machine.instance
+
+    @property
+    def active_states(self) -> frozenset[str]:
+        with self._lock:
+            return frozenset(self._machine.states)
+
+    def timer_status(self) -> str:
+        with self._lock:
+            return self._halted or self._machine.status
+
+    def send(self, event: str, /, *args: Any, caller_context: Any = None, **kwargs: Any) -> bool:
+        """Take one step, and return whether a transition was taken. Any thread may call it."""
+        if self._machine.engine.is_stepping:
+            return self._machine.send(event, args, kwargs, caller_context)
+        with self._step():
+            return not self._halted and self._machine.send(event, args, kwargs, caller_context)
+
+    def halt(self, status: str = "halted") -> None:
+        """Take no more steps. Timers that come due are discarded under `status`."""
+        if Discarded(status).status == "active":
+            raise ValueError("status cannot be 'active': give the word for why the session ended.")
+        with self._lock:
+            self._halted = status
+
+    def close(self) -> None:
+        """Leave the registry. A cluster discards the timers that are left, as "terminated"."""
+        with self._lock:
+            self._halted = self._halted or "terminated"
+            if sessions.get(self.scope) is self:
+                sessions.unregister(self.scope)
+
+    def on_timer(self, event: Event) -> Discarded | None:
+        job = current_timer()
+        ordinal = job.ordinal if job else 0
+        with self._step(ordinal):
+            if (status := self.timer_status()) != "active":
+                return Discarded(status)
+            if 0 < ordinal <= _effects.LAST_ORDINAL and ordinal not in self._awaited:
+                return Discarded("superseded")
+            self._machine.fire(event)
+        return None
+
+    @contextmanager
+    def _step(self, fired: int = 0) -> Iterator[None]:
+        """Hold the machine, then store what it asked for. Memory moves on even if a step fails."""
+        database = TimerJob.objects.db
+        sends: list[SendDelayed] = []
+        cancelled: list[int] = []
+        try:
+            # On SQLite a delivery has the write lock before it asks for ours, and so must we.
+            with transaction.atomic(database), self._lock:
+                try:
+                    yield
+                finally:
+                    sends, cancelled = self._settle(fired)
+        finally:
+            # Not under our lock: these can wait for a transaction whose thread is waiting for it.
+            if not transaction.get_connection(database).needs_rollback:
+                _effects.schedule(TimerJob.objects, self.scope, sends, self._delivery)
+                if cancelled:
+                    TimerJob.objects.filter(
+                        scope=self.scope, ordinal__in=cancelled
+                    ).cancel_pending()
+        if fired:
+            transaction.on_commit(partial(self._forget, fired), database)
+
+    def _settle(self, fired: int) -> tuple[list[SendDelayed], list[int]]:
+        """The sends to schedule, and the ordinals to cancel."""
+        sends = self._uncommitted.setdefault(fired, []) if fired else []
+        cancelled = []
+        for effect in self._machine.take_effects():
+            if isinstance(effect, Cancel):
+                for send in list(self._awaited.values()):
+                    if send.send_id == effect.send_id:
+                        cancelled.append(self._awaited.pop(send.ordinal).ordinal)
+            else:
+                self._awaited[effect.ordinal] = effect
+                sends.append(effect)
+        # The fired timer has to stay retryable, for the sake of what it has sent.
+        return (
+            [send for send in sends if send.ordinal in self._awaited],
+            [ordinal for ordinal in cancelled if ordinal != fired],
+        )
+
+    def _forget(self, ordinal: int) -> None:
+        with self._lock:
+            self._awaited.pop(ordinal, None)
+            self._uncommitted.pop(ordinal, None)

@@ -1,0 +1,139 @@
+"""Machines that live in one process's memory, and the thread that fires their timers."""
+
+import atexit
+import os
+import threading
+from contextlib import suppress
+from typing import Protocol
+
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections, router
+
+from .._conf import SETTING, config
+from .._durations import Duration, parse_duration
+from .._effects import Event, SendDelayed, fired_event
+from .._firing.worker import Worker
+from .._limits import checked_name
+from .._seam import Answer, Delivered, DeliveryBackend, Discarded, current_timer
+from .._store import clock
+from .._store.base import Reach
+from ..models import TimerJob
+
+_EXIT_WAIT = 5.0  # for a running delivery, when the interpreter exits
+
+
+class Session(Protocol):
+    """A machine in memory. The runner thread calls these two, so they need their own locking."""
+
+    def timer_status(self) -> str:
+        """`"active"`, or the session's word for its end, under which its timers are discarded."""
+
+    def on_timer(self, event: Event) -> Answer | None:
+        """Take the event. `None` is delivered."""
+
+
+class SessionDelivery(DeliveryBackend):
+    """Delivers to the session that this process has registered under the scope.
+
+    Clusters take a timer only once it is `grace` overdue, find no session, and discard it.
+    """
+
+    def __init__(self, grace: Duration | float = 60) -> None:
+        # Seconds may be a number, as they may for the TIMEOUT next to it.
+        text = f"{grace:f}s" if isinstance(grace, int | float) else grace
+        self.grace = parse_duration(text, field="grace")
+        if not self.grace:
+            raise ValueError("grace must be above 0, or clusters discard live sessions' timers")
+
+    def deliver(self, scope: str, effect: SendDelayed) -> Answer:
+        session = sessions.get(scope)
+        if session is None:
+            return Discarded("terminated")
+        if (status := session.timer_status()) != "active":
+            return Discarded(status)
+        if (job := current_timer()) and job.cancel_requested():
+            return Discarded("superseded")
+        answer = session.on_timer(fired_event(scope, effect))
+        return Delivered() if answer is None else answer
+
+
+class SessionRegistry:
+    """The runner thread starts with the first session, and ends after the last."""
+
+    def __init__(self) -> None:
+        self._forget_all()
+        if hasattr(os, "register_at_fork"):  # a child's copy of a session is not the live one
+            os.register_at_fork(after_in_child=self._forget_all)
+        atexit.register(self._shut_down)
+
+    def _forget_all(self) -> None:
+        self._lock = threading.Lock()
+        self._sessions: dict[str, Session] = {}
+        self._waits: dict[str, float] = {}
+        self._worker: Worker | None = None
+        self._thread: threading.Thread | None = None
+
+    def register(self, scope: str, session: Session) -> None:
+        scope = checked_name("scope", scope)
+        if not all(callable(getattr(session, name, None)) for name in ("timer_status", "on_timer")):
+            raise TypeError(f"A session needs timer_status() and on_timer(event): {session!r}.")
+        waits = dict.fromkeys(_aliases(), 0.0)
+        with self._lock:
+            if scope in self._sessions:
+                raise ValueError(f"Scope {scope!r} already has a session. Unregister it first.")
+            self._sessions[scope] = session
+            self._waits = waits
+            self._steer()
+
+    def unregister(self, scope: str) -> None:
+        """A delivery that is under way still finishes. An unknown scope is no error."""
+        with self._lock:
+            self._sessions.pop(scope, None)
+            self._steer()
+
+    def get(self, scope: str) -> Session | None:
+        return self._sessions.get(scope)
+
+    def _steer(self) -> None:
+        reach = Reach(scopes=list(self._sessions), waits=self._waits)
+        if self._worker:
+            self._worker.reach = reach
+            if not self._sessions:
+                self._worker.stop()
+                self._worker = None
+        elif self._sessions and not clock.virtual_now:  # a TimerClock fires them itself
+            self._worker = Worker(router.db_for_write(TimerJob), reach, timeouts=False)
+            self._thread = threading.Thread(
+                target=_run, args=[self._worker], name="statichart_timers sessions", daemon=True
+            )
+            self._thread.start()
+
+    def _shut_down(self) -> None:
+        if self._worker:
+            self._worker.stop()
+        if self._thread:
+            self._thread.join(_EXIT_WAIT)
+
+
+def _aliases() -> list[str]:
+    aliases = []
+    for alias, delivery in config().deliveries.items():
+        with suppress(ImproperlyConfigured):  # the system checks report it
+            if isinstance(delivery.backend, SessionDelivery):
+                aliases.append(alias)
+    if not aliases:
+        raise ImproperlyConfigured(
+            f"No working entry of {SETTING}['DELIVERIES'] delivers to sessions. Add "
+            "'sessions': {'BACKEND': 'statichart_timers.deliveries.SessionDelivery'}."
+        )
+    return aliases
+
+
+def _run(worker: Worker) -> None:
+    try:
+        worker.run_forever()
+    finally:
+        connections.close_all()
+
+
+sessions = SessionRegistry()
