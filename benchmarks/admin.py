@@ -90,7 +90,14 @@ def requests(client):
     queries = [
         *("", f"p={last_page}", "o=5", "o=-5", f"o=-5&p={last_page}", "overdue=yes"),
         *(f"state={state}" for state in ("pending", *TimerState.values)),
-        *("queue=timers", "queue=rare", "queue=none", "delivery=default", "delivery=script"),
+        *(
+            "queue=timers",
+            "queue=rare",
+            "queue=none",
+            "queue=rare&p=2",
+            "delivery=default",
+            "delivery=script",
+        ),
         *("q=core", "q=core.device:77", 'q="core.device:1"', "q=nothing"),
         *("state=scheduled&queue=rare&q=core", "overdue=yes&delivery=script"),
     ]

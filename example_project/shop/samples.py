@@ -37,7 +37,7 @@ def _add_the_last_hour(dice):
     call_command("timers_fire", verbosity=0)
     with transaction.atomic():
         for order in orders:
-            ago = timedelta(minutes=dice.triangular(0, 60, 20))
+            ago = timedelta(minutes=dice.triangular(0, 60, 5))
             times = ["created_at", "due_at", "run_at", "attempted_at", "finished_at"]
             order.timers.all().update(**{name: F(name) - ago for name in times})
 

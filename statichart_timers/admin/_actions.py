@@ -107,7 +107,7 @@ def act(model_admin: Any, request: HttpRequest, name: str) -> HttpResponse:
     if not form.is_valid():
         raise BadRequest("ids must be timer ids, with commas between them.")
     ids, back = list(map(int, form.cleaned_data["ids"].split(","))), form.cleaned_data["back"]
-    if not url_has_allowed_host_and_scheme(back, allowed_hosts=None):
+    if not (back.startswith("/") and url_has_allowed_host_and_scheme(back, allowed_hosts=None)):
         back = _cells.url(model_admin.admin_site, "changelist")
     if refusal := _refusal(request, ids, back):
         return refusal

@@ -8,7 +8,7 @@ from .._conf import config
 from .._store.states import PRUNABLE, READY, State
 from .._wording import from_now, printable, span
 from ..models import TimerJob
-from ._cells import is_late, is_overdue, offset
+from ._cells import LATE, is_late, is_overdue, offset
 
 
 def diagnose(job: TimerJob) -> Iterator[str]:
@@ -34,6 +34,9 @@ def _sentences(job: TimerJob) -> Iterator[str]:
     cancelled = job.cancel_requested()
     if job.state == State.EXECUTING:
         yield gettext("A worker is delivering it. Attempt %(attempts)d began %(tried)s.")
+        running_for = -offset(job, job.attempted_at or job.run_at)
+        if job.timeout and (running_for - LATE).total_seconds() > job.timeout:
+            yield gettext("That is well past its timeout. Is a cluster running, to rescue it?")
         if cancelled:
             yield gettext("A cancel has come since: it is not tried again after this attempt.")
     elif cancelled:

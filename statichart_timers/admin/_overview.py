@@ -13,7 +13,7 @@ from .._wording import error_summary, from_now, local_time, printable, span
 from ..models import TimerJob
 from ._cells import LATE, url
 from ._chart import chart
-from ._queries import in_state, tally, waiting, waiting_queues
+from ._queries import in_state, tally, tally_state, waiting, waiting_queues
 
 _RECENT = timedelta(hours=24)
 _ERRORS_READ = 200  # of each state
@@ -32,7 +32,7 @@ class _Error:
 
 def overview(site: AdminSite) -> dict[str, object]:
     now, queues = store_for(TimerJob.objects.db).now(), list(waiting_queues())
-    counts = {state: tally(in_state(state)) for state in State}
+    counts = {state: tally_state(state) for state in State}
     return {
         "states": [
             {"state": state, "tally": count, "url": url(site, "changelist", state=state.value)}

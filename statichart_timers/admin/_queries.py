@@ -10,7 +10,10 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from django.contrib.admin.views.main import ChangeList
 from django.core.paginator import Page, Paginator
+from django.db.models import Count, Q
+from django.http import HttpRequest
 from django.utils.formats import number_format
 
 from .._store.states import FINISHED, PENDING, READY, SIDELINED, State
@@ -47,9 +50,17 @@ def in_state(state: str) -> TimerQuerySet:
     timers = TimerJob.objects.filter(state=state)
     if state in FINISHED:
         return timers.order_by("-finished_at")
-    if state in SIDELINED:
-        return timers.order_by("-attempted_at")
-    return timers.order_by("queue", "run_at") if state == State.SCHEDULED else timers
+    return timers.order_by("-attempted_at") if state in SIDELINED else timers
+
+
+def tally_state(state: str) -> Tally:
+    if state != State.SCHEDULED:
+        return tally(in_state(state))
+    # Their index also holds available and retryable timers, which may be most of the table.
+    reach = len(READY) * MOST
+    window = TimerJob.objects.filter(state__in=READY).order_by("-queue", "-run_at")[: reach + 1]
+    seen = window.aggregate(all=Count("*"), wanted=Count("state", filter=Q(state=state)))
+    return Tally(min(seen["wanted"], MOST), seen["wanted"] > MOST or seen["all"] > reach)
 
 
 def waiting_queues() -> Iterator[str]:
@@ -68,28 +79,46 @@ def waiting(queues: list[str], start: datetime | None, end: datetime) -> TimerQu
 
 def of_scope(timers: TimerQuerySet) -> tuple[list[TimerJob], bool]:
     """The next and the latest of one scope's timers, and whether it has more."""
-    timers = for_display(timers)
+    latest = timers.order_by("-ordinal").values("pk")[:MOST]
     coming = timers.filter(state__in=PENDING).order_by("queue", "run_at", "pk")
-    past = timers.exclude(state__in=PENDING).order_by("-ordinal")
-    parts = [list(part[: _PER_SCOPE + 1]) for part in (coming, past)]
+    past = timers._all().filter(pk__in=latest).exclude(state__in=PENDING).order_by("-ordinal")
+    parts = [list(for_display(part)[: _PER_SCOPE + 1]) for part in (coming, past)]
     jobs = [job for part in parts for job in part[:_PER_SCOPE]]
     return jobs, len(jobs) < sum(map(len, parts))
 
 
 class BoundedPaginator(Paginator):  # type: ignore[type-arg]
+    """Keeps the ids that it counts, so that a filter with no index reads the table only once."""
+
     object_list: Any
 
     @cached_property
-    def tally(self) -> Tally:
-        return tally(self.object_list.order_by())
+    def _ids(self) -> list[int]:
+        return list(self.object_list.order_by().values_list("pk", flat=True)[: MOST + 1])
+
+    @property
+    def is_capped(self) -> bool:
+        return len(self._ids) > MOST
 
     @cached_property
     def count(self) -> int:
-        return self.tally.count
+        return min(len(self._ids), MOST)
+
+    def matches(self) -> Any:
+        return self.object_list if self.is_capped else self.object_list.filter(pk__in=self._ids)
 
     def page(self, number: Any) -> Page[TimerJob]:
+        number = self.validate_number(number)
         # Sorting ids alone fits in memory, where sorting whole rows would go to disk.
-        page = super().page(number)
-        ids = list(page.object_list.values_list("pk", flat=True))  # type: ignore[attr-defined]
-        page.object_list = self.object_list.filter(pk__in=ids)
-        return page
+        ids = self.matches().values_list("pk", flat=True)[: self.count]
+        on_page = list(ids[(number - 1) * self.per_page : number * self.per_page])
+        return Page(self.object_list.filter(pk__in=on_page), number, self)
+
+
+class BoundedChangeList(ChangeList):
+    paginator: BoundedPaginator
+
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        if not self.multi_page:  # Django then bypasses the paginator
+            self.result_list = self.paginator.matches()

@@ -19,7 +19,7 @@ from . import _actions, _cells, _filters
 from ._frame import STYLES, frame
 from ._overview import overview
 from ._page import timer_page
-from ._queries import BoundedPaginator, for_display
+from ._queries import BoundedChangeList, BoundedPaginator, for_display
 
 _ModelAdmin = admin.ModelAdmin[TimerJob] if TYPE_CHECKING else admin.ModelAdmin
 
@@ -60,6 +60,9 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
         return lookup.partition("__")[0] != "payload" and bool(
             super().lookup_allowed(lookup, value, request)
         )
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[BoundedChangeList]:
+        return BoundedChangeList
 
     def get_queryset(self, request: HttpRequest) -> Any:
         return for_display(super().get_queryset(request))

@@ -1,0 +1,115 @@
+"""How do I put it right?"""
+
+from datetime import timedelta
+
+import pytest
+from django.contrib.admin.models import LogEntry
+from django.test import Client
+
+from statichart_timers.admin import _queries
+from statichart_timers.models import TimerJob
+from tests.support.timers import effect, fire, fresh, scripted
+
+from .pages import LIST, agree, ask, page_of, words
+from .rows import one_of_each, states, timer
+
+pytestmark = pytest.mark.django_db
+
+READY = ["scheduled", "available", "retryable"]
+ACTIONS = {
+    "cancel": dict.fromkeys([*READY, "suspended"], "cancelled"),
+    "retry": {"failed": "available"},
+    "make_due": {"scheduled": "available", "retryable": "available"},
+    "suspend": dict.fromkeys(READY, "suspended"),
+    "resume": {"suspended": "scheduled"},
+}
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_an_action_asks_then_changes_logs_and_says_what_it_skipped(staff, action):
+    client, jobs, changes = staff("change_timerjob"), one_of_each(), ACTIONS[action]
+    bystander, before = timer("bystander"), states()
+    question = ask(client, action, jobs.values())
+    assert f" {len(changes)} timer" in question.context["title"]
+    assert (states(), LogEntry.objects.count()) == (before, 0)
+
+    answer = agree(client, question)
+    assert states() == before | changes
+    done, *skipped = map(str, answer.context["messages"])
+    assert f" {len(changes)} timer" in done
+    assert len(skipped) == 9 - len(changes)
+    assert "1 skipped: in the state “delivered”." in skipped
+    assert all(reason in words(question) for reason in skipped)
+    affected = [*changes, "executing"] if action == "cancel" else changes
+    logged = LogEntry.objects.filter(user__username="staff").values_list("object_id", flat=True)
+    assert sorted(map(int, logged)) == sorted(jobs[state].pk for state in affected)
+    assert fresh(bystander).state == "scheduled"
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_an_action_needs_the_change_permission(staff, action):
+    client, jobs = staff("view_timerjob"), one_of_each().values()
+    before = states()
+    assert "timers-page" not in ask(client, action, jobs).text
+    ids = ",".join(str(job.pk) for job in jobs)
+    assert client.post(f"{LIST}act/{action}/", {"ids": ids}).status_code == 403
+    assert not any(client.get(page_of(job)).context["buttons"] for job in jobs)
+    assert states() == before
+
+
+def test_an_action_needs_its_csrf_token(admin_user):
+    (client := Client(enforce_csrf_checks=True)).force_login(admin_user)
+    assert client.post(f"{LIST}act/cancel/", {"ids": timer().pk}).status_code == 403
+
+
+def test_a_failed_timer_is_retried_from_its_page_and_its_history_says_so(admin_client):
+    job = scripted()
+    TimerJob.objects.update(state="failed", finished_at=job.due_at)
+    [button] = admin_client.get(page_of(job)).context["buttons"]
+    question = admin_client.get(button["url"])
+    assert fresh(job).state == "failed"
+    assert agree(admin_client, question).redirect_chain == [(page_of(job), 302)]
+    assert fire() == "Fired: 1 delivered.\n"
+    assert "Ran the action “Retry”." in words(admin_client.get(f"{LIST}{job.pk}/history/"))
+
+
+def test_select_all_changes_what_was_asked_about_and_no_newcomer(admin_client):
+    jobs = TimerJob.objects.schedule_many((f"a{n}", effect()) for n in range(1100))
+    timer("b")
+    question = ask(admin_client, "suspend", jobs[:1], "?q=a", select_across=1)
+    timer("a newcomer")
+    answer = agree(admin_client, question)
+    assert "Suspended 1100 timers." in words(answer)
+    assert answer.redirect_chain == [(f"{LIST}?q=a", 302)]
+    assert (states()["a newcomer"], states()["b"]) == ("scheduled", "scheduled")
+
+
+def test_a_timer_that_fires_while_the_question_is_open_is_skipped(admin_client):
+    question = ask(admin_client, "cancel", [scripted()])
+    fire()
+    shown = words(agree(admin_client, question))
+    assert "Cancelled 0 timers. 1 skipped: in the state “delivered”." in shown
+    assert not LogEntry.objects.exists()
+
+
+def test_too_large_a_selection_is_refused(admin_client, monkeypatch):
+    monkeypatch.setattr(_queries, "MOST", 2)
+    jobs = [timer() for _ in range(3)]
+    assert "at most 2 timers" in words(ask(admin_client, "cancel", jobs[:1], select_across=1))
+
+
+def test_resume_can_keep_the_time_that_was_left(admin_client):
+    job = timer(state="suspended")
+    TimerJob.objects.update(suspended_at=job.suspended_at - timedelta(hours=2))
+    agree(admin_client, ask(admin_client, "resume", [job]), keep_remaining="on")
+    assert round((fresh(job).due_at - job.due_at) / timedelta(hours=1), 1) == 2
+
+
+def test_a_bad_confirmation_changes_nothing_and_leads_nowhere_else(admin_client):
+    job = timer()
+    for ids in ("", f"{job.pk},x", "9" * 30):
+        assert admin_client.post(f"{LIST}act/cancel/", {"ids": ids}).status_code == 400
+    assert admin_client.post(f"{LIST}act/delete/", {"ids": job.pk}).status_code == 404
+    for back in ("//elsewhere.invalid/", "javascript:void(0)", "nowhere", ""):
+        assert admin_client.post(f"{LIST}act/retry/", {"ids": job.pk, "back": back}).url == LIST
+    assert fresh(job).state == "scheduled"
