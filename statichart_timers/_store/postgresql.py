@@ -38,7 +38,12 @@ _BATCH = 2000
 _RECORD = "statichart_timers_record(%s, %s, %s, %s, %s, %s, %s, %s, %s)"
 _CLAIM = "SELECT * FROM statichart_timers_claim(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)"
 _HOLD = f"SELECT {_JOB}, cancelled_late FROM statichart_timers_hold(%s, %s, %s)"
-_INSERT_MANY = """
+# OFFSET keeps this a probe of the index, whatever the statistics say.
+_STORED = """
+    SELECT id FROM statichart_timers_timerjob
+    WHERE scope = t ->> 0 AND ordinal = (t ->> 1)::bigint OFFSET 0
+"""
+_INSERT_MANY = f"""
     INSERT INTO statichart_timers_timerjob (
         id, scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author,
         payload, created_at, due_at, run_at)
@@ -47,9 +52,7 @@ _INSERT_MANY = """
         %(now)s, due_at, due_at
     FROM jsonb_array_elements(%(timers)s::jsonb) AS t,
         LATERAL (SELECT %(now)s + (t ->> 7)::bigint * interval '1 millisecond' AS due_at) AS due
-    WHERE NOT EXISTS (  -- as in statichart_timers_insert; OFFSET keeps it a probe of the index
-        SELECT FROM statichart_timers_timerjob
-        WHERE scope = t ->> 0 AND ordinal = (t ->> 1)::bigint OFFSET 0)
+    WHERE NOT EXISTS ({_STORED})  -- for the reason in statichart_timers_insert
     ON CONFLICT (scope, ordinal) DO NOTHING
     RETURNING id
 """
@@ -108,8 +111,7 @@ class PostgreSQLStore(Store):
 
     def find(self, keys: Sequence[tuple[str, int]]) -> list[int]:
         found = self.query(
-            "SELECT id FROM jsonb_array_elements(%s::jsonb) AS key JOIN statichart_timers_timerjob "
-            "ON scope = key ->> 0 AND ordinal = (key ->> 1)::bigint",
+            f"SELECT id FROM jsonb_array_elements(%s::jsonb) AS t, LATERAL ({_STORED}) AS stored",
             [json.dumps(keys)],
         )
         return [job_id for (job_id,) in found]
