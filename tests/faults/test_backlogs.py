@@ -10,7 +10,8 @@ from statichart_timers._firing.worker import Worker
 from statichart_timers._store.base import Reach
 from statichart_timers.models import TimerJob
 from tests.apps.core.models import Effect
-from tests.support.timers import effect, fire, scripted, sql, wait_for_state
+from tests.support.sql import sql
+from tests.support.timers import effect, fire, scripted, wait_for_state
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.postgresql

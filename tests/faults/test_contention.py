@@ -8,11 +8,11 @@ from django.db import OperationalError, transaction
 
 from statichart_timers.models import TimerJob
 from tests.apps.core.models import Device
+from tests.support.sql import sql
 from tests.support.timers import (
     effects,
     fresh,
     scripted,
-    sql,
     wait_for_lock_waiter,
     wait_for_state,
 )

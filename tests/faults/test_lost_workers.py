@@ -6,7 +6,8 @@ import pytest
 
 from statichart_timers.models import TimerJob
 from tests.support.servers import is_alive
-from tests.support.timers import deliveries, effects, fresh, scripted, sql, wait_for_state
+from tests.support.sql import sql
+from tests.support.timers import deliveries, effects, fresh, scripted, wait_for_state
 from tests.support.waiting import wait_until
 
 LONG_QUERY = ["sql", "SELECT pg_sleep(120)"]

@@ -9,7 +9,7 @@ import psutil
 from django.db import connection
 
 from tests.support.processes import Cluster
-from tests.support.timers import sql
+from tests.support.sql import sql
 from tests.support.waiting import wait_until
 
 

@@ -11,6 +11,7 @@ from statichart_timers import SendDelayed
 from statichart_timers.models import TimerJob
 from tests.apps.core.models import Effect
 
+from .sql import sql
 from .waiting import wait_until
 
 
@@ -83,9 +84,3 @@ def wait_for_lock_waiter():
 def effects():
     """The ids of the scripted timers whose writes have landed, in order."""
     return list(Effect.objects.order_by("pk").values_list("job_id", flat=True))
-
-
-def sql(statement, *params):
-    with connections["default"].cursor() as cursor:
-        cursor.execute(statement, params or None)
-        return cursor.fetchall() if cursor.description else None
