@@ -24,6 +24,7 @@ INSTALLED_APPS = [
     "statichart_timers",
     "example_project.billing",
     "example_project.shop",
+    "example_project.support",
 ]
 
 database = dj_database_url.config(default=f"sqlite:///{BASE_DIR / 'db.sqlite3'}", conn_max_age=60)
