@@ -39,7 +39,6 @@ class Command:
             cwd=ROOT,
             env={
                 **os.environ,
-                "DJANGO_SETTINGS_MODULE": "tests.settings",
                 "TEST_SETTINGS": json.dumps(overrides),
                 "PYTHONUNBUFFERED": "1",
                 **(env or {}),
@@ -62,6 +61,11 @@ class Command:
     @property
     def log(self):
         return Path(self._log.name).read_text(errors="replace")
+
+    @property
+    def processes(self):
+        main = psutil.Process(self.process.pid)
+        return [main, *main.children(recursive=True)]
 
     def wait(self, timeout=60):
         return self.process.wait(timeout)
@@ -99,8 +103,3 @@ class Cluster(Command):
     def workers(self):
         pids = {int(pid) for pid in re.findall(r"ready for work at (\d+)", self.log)}
         return [process for process in self.processes if process.pid in pids]
-
-    @property
-    def processes(self):
-        main = psutil.Process(self.process.pid)
-        return [main, *main.children(recursive=True)]

@@ -1,0 +1,35 @@
+"""Measures statichart_timers beside its peers, on a PostgreSQL of its own."""
+
+import argparse
+import os
+import tempfile
+
+import django
+from django.conf import settings
+
+from tests.support.servers import PostgreSQL
+
+SECTIONS = ["drain", "calls", "lateness", "recovery", "millions", "backlog", "others"]
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--plot", metavar="FILE", help="draw the comparison with the peers")
+options = parser.parse_args()
+
+with PostgreSQL(durable=True) as server, tempfile.TemporaryDirectory() as folder:
+    os.environ.update(DJANGO_SETTINGS_MODULE="benchmarks.settings", BENCH_FOLDER=folder)
+    database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "CONN_MAX_AGE": 600}
+    settings.DATABASES["default"] = database | server.address
+    django.setup()
+
+    from .sections import Bench
+
+    bench = Bench(options.rounds)
+    print(bench.machine())
+    for section in options.only:
+        getattr(bench, section)()
+    if options.plot:
+        from .plot import plot
+
+        plot(bench.results, options.plot)

@@ -1,0 +1,42 @@
+"""One interface over each system that is measured."""
+
+from django.db import connection, transaction
+
+from tests.support.processes import Command
+
+AN_HOUR = 3600
+
+
+class Contender:
+    name = None
+    tables = ()
+    backlog = 10_000  # more than it drains in one measurement
+
+    def reset(self):
+        with connection.cursor() as cursor:
+            for table in self.tables:
+                cursor.execute(f"TRUNCATE {table} CASCADE")
+
+    def schedule(self, keys, delay=AN_HOUR, kind="update"):
+        """One call and one commit for each key. Return what `cancel` needs."""
+        raise NotImplementedError
+
+    def cancel(self, handles):
+        raise NotImplementedError
+
+    def fill(self, keys, kind):
+        """Store work that is due now, by any means."""
+        with transaction.atomic():
+            self.schedule(keys, 0, kind)
+
+    def workers(self):
+        """Start two, and return the commands that run them."""
+        raise NotImplementedError
+
+
+def function(path, *arguments):
+    """A process that calls a function, once Django is set up."""
+    module, _, name = path.rpartition(".")
+    return Command(
+        "shell", "--no-imports", "-c", f"from {module} import {name}; {name}(*{arguments})"
+    )

@@ -1,0 +1,73 @@
+"""With asyncpg and uvloop, its quickest pair."""
+
+import os
+from datetime import timedelta
+
+import asyncpg
+import uvloop
+from asgiref.sync import sync_to_async
+from django.db import connection
+from pgqueuer import AsyncpgDriver, PgQueuer, Queries
+
+from benchmarks.work.models import work
+
+from . import AN_HOUR, Contender, function
+
+
+async def connect():
+    database = connection.settings_dict
+    keys = {"host": "HOST", "port": "PORT", "user": "USER", "database": "NAME"}
+    return AsyncpgDriver(await asyncpg.connect(**{k: database[key] for k, key in keys.items()}))
+
+
+class PGQueuer(Contender):
+    name = "PGQueuer"
+    tables = ["pgqueuer", "pgqueuer_log"]
+
+    def __init__(self):
+        self._run = uvloop.new_event_loop().run_until_complete
+        self._queries = Queries(self._run(connect()))
+        self._run(self._queries.install())
+
+    def schedule(self, keys, delay=AN_HOUR, kind="update"):
+        async def enqueue():
+            after = timedelta(seconds=delay)
+            return [
+                await self._queries.enqueue("work", f"{key} {kind}".encode(), execute_after=after)
+                for key in keys
+            ]
+
+        return self._run(enqueue())
+
+    def cancel(self, handles):
+        async def cancel():
+            for ids in handles:
+                await self._queries.mark_job_as_cancelled(ids)
+
+        self._run(cancel())
+
+    def fill(self, keys, kind):
+        payloads = [f"{key} {kind}".encode() for key in keys]
+        self._run(self._queries.enqueue(["work"] * len(keys), payloads, [0] * len(keys)))
+
+    def workers(self):
+        return [function(f"{__name__}.serve") for _ in range(2)]
+
+
+def serve():
+    async def main():
+        queuer = PgQueuer(await connect())
+
+        @queuer.entrypoint("work")
+        async def handle(job):
+            key, kind = job.payload.decode().split()
+            if kind == "noop" and int(key) % 100:
+                return  # without the hop to a thread
+            await sync_to_async(work)(int(key), kind)
+
+        await queuer.run(
+            batch_size=int(os.environ.get("B", 50)),
+            max_concurrent_tasks=int(os.environ.get("M", 200)),
+        )
+
+    uvloop.run(main())

@@ -1,0 +1,168 @@
+"""What is compared with what. Rounds are interleaved, since a machine's speed drifts."""
+
+import os
+import platform
+from collections import defaultdict
+from functools import partial
+from importlib.metadata import version
+from statistics import median, quantiles
+
+import psutil
+from django.core.management import call_command
+from django.db import connections
+
+from tests.support.sql import sql
+
+from . import databases, measures
+from .contenders.floor import Floor
+from .contenders.ours import Ours, OursAmongMillions
+from .contenders.pgqueuer import PGQueuer
+from .contenders.procrastinate import Procrastinate
+from .contenders.q2 import Q2Schedule
+from .contenders.tasks_db import TasksDB
+
+PACKAGES = ["django", "psycopg", "django-q2", "pgqueuer", "procrastinate", "django-tasks-db"]
+
+
+class Bench:
+    def __init__(self, rounds):
+        call_command("migrate", run_syncdb=True, verbosity=0)
+        self.rounds = rounds
+        self.ours, self.pgqueuer = Ours(), PGQueuer()
+        self.pollers = [Procrastinate(), TasksDB(), Q2Schedule()]
+        self.queues = [self.ours, self.pgqueuer, *self.pollers]
+        #: Each round's figure, by title, row and column.
+        self.results = {}
+
+    def machine(self):
+        return (
+            f"{os.cpu_count()} cores ({platform.machine()}), "
+            f"{psutil.virtual_memory().total / 2**30:.0f} GiB; Python {platform.python_version()}, "
+            f"PostgreSQL {sql('SHOW server_version')[0][0].split()[0]}, "
+            + ", ".join(f"{package} {version(package)}" for package in PACKAGES)
+        )
+
+    def drain(self):
+        self._compare(
+            "Drain", {c.name: partial(measures.drain, c) for c in [*self.queues, Floor()]}
+        )
+
+    def calls(self):
+        self._compare(
+            "Calls", {c.name: partial(measures.calls, c) for c in [*self.queues, Floor()]}
+        )
+
+    def lateness(self):
+        precise = [self.ours, self.pgqueuer]
+        self._compare("Lateness", {c.name: partial(_lateness, c) for c in precise}, most=3)
+        # Those that are seconds late can share the machine, and one round.
+        together = measures.lateness(*self.pollers, per_second=5, seconds=30)
+        for poller, seconds in zip(self.pollers, together, strict=True):
+            self.results["Lateness"][poller.name] = {
+                column: [figure] for column, figure in _percentiles(seconds).items()
+            }
+        self._show("Lateness", only=[poller.name for poller in self.pollers])
+        self._compare("Idle", {c.name: partial(_idle, c) for c in precise}, most=1)
+
+    def recovery(self):
+        self._compare("Recovery", {self.ours.name: partial(_recovery, self.ours)})
+        peers = self.queues[1:]
+        for peer, seconds in zip(peers, measures.recovery(*peers), strict=True):
+            print(f"| {peer.name} | {f'{seconds:.0f}' if seconds else 'not within 40'} |")
+
+    def millions(self):
+        crowded, database = OursAmongMillions(), databases.new_postgresql("millions")
+        with databases.using(database):
+            crowded.stock(1_000_000)
+        for title, measure, most in [
+            ("Drain", measures.drain, None),
+            ("Calls", measures.calls, None),
+            ("Lateness", _lateness, 2),
+            ("Recovery", _recovery, 3),
+        ]:
+            rows = {
+                "empty table": partial(measure, self.ours),
+                "two million rows": partial(_on, database, measure, crowded),
+            }
+            self._compare(f"{title}, by table size", rows, most)
+
+    def backlog(self):
+        rows = {
+            f"{size:,} due": partial(measures.drain, self.ours, backlog=size)
+            for size in (10_000, 100_000)
+        }
+        self._compare("Drain, by backlog", rows)
+
+    def others(self):
+        drain = partial(measures.drain, self.ours)
+        rows = {
+            "as above": drain,
+            "through ModelDelivery": partial(drain, "hit"),
+            "CONN_MAX_AGE=0": partial(measures.drain, Ours(CONN_MAX_AGE=0)),
+            "SQLite": partial(_on, databases.new_sqlite(), drain),
+            "no-op": partial(drain, "noop"),
+            "no-op, PGQueuer": partial(measures.drain, self.pgqueuer, "noop"),
+        }
+        self._compare("Other drains", rows, most=3)
+        half = median(self.results["Other drains"]["as above"]["rate"]) / 2
+        rows = {
+            "CONN_MAX_AGE=0": partial(_lateness, Ours(CONN_MAX_AGE=0)),
+            f"at {half:.0f} a second": partial(_lateness, self.ours, per_second=half),
+        }
+        self._compare("Other lateness", rows, most=2)
+        self._compare("Drain beside an open transaction", {"timers/s": self._old_snapshot}, most=1)
+
+    def _old_snapshot(self):
+        """The transaction's snapshot keeps every dead row of the drain from being cleared."""
+        other = connections.create_connection("default")
+
+        def hold_snapshot():
+            other.cursor().execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT txid_current()")
+
+        rates = measures.long_drain(self.ours, hold_snapshot, minutes=2)
+        other.close()
+        return rates
+
+    def _compare(self, title, rows, most=None):
+        results = self.results[title] = {name: defaultdict(list) for name in rows}
+        for number in range(min(self.rounds, most or self.rounds)):
+            for name in reversed(rows) if number % 2 else rows:
+                for column, figure in rows[name]().items():
+                    results[name][column].append(figure)
+        print(f"\n{title}: median (least to most)")
+        self._show(title, only=rows)
+
+    def _show(self, title, only):
+        for name in only:
+            cells = (f"{column} {_spread(f)}" for column, f in self.results[title][name].items())
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def _spread(figures):
+    least, middle, most = (
+        f"{figure:,.{0 if figure >= 100 else 1}f}"
+        for figure in (min(figures), median(figures), max(figures))
+    )
+    return middle if len(figures) == 1 else f"{middle} ({least} to {most})"
+
+
+def _on(database, measure, *arguments):
+    with databases.using(database):
+        return measure(*arguments)
+
+
+def _lateness(contender, per_second=20):
+    return _percentiles(*measures.lateness(contender, per_second=per_second))
+
+
+def _percentiles(seconds):
+    cuts = quantiles(seconds, n=100, method="inclusive")
+    return {"p50 ms": cuts[49] * 1000, "p99 ms": cuts[98] * 1000}
+
+
+def _idle(contender):
+    return {"transactions/s": measures.idle_transactions(contender)}
+
+
+def _recovery(contender):
+    return {"seconds": measures.recovery(contender)[0]}

@@ -1,0 +1,38 @@
+"""The work that every contender is given."""
+
+import os
+import time
+from pathlib import Path
+
+from django.db import models, transaction
+from django.db.models import F
+
+from statichart_timers.models import TimerHost, timer_handler
+
+
+class Target(TimerHost, models.Model):
+    hits = models.IntegerField(default=0)
+    at = models.FloatField(null=True)
+
+    @timer_handler("hit")
+    def hit(self, event):
+        self.hits, self.at = self.hits + 1, time.time()
+        self.save()
+
+
+def work(key, kind="update"):
+    """One ORM UPDATE in atomic(). A "noop" does it for one key in a hundred, to be timed by."""
+    if kind == "noop" and key % 100:
+        return
+    if kind == "hang":
+        hang_once(key)
+    with transaction.atomic():
+        Target.objects.filter(pk=key).update(hits=F("hits") + 1, at=time.time())
+
+
+def hang_once(key):
+    """Leave our pid in a file and wait to be killed, unless that has been done."""
+    path = Path(os.environ["BENCH_FOLDER"], str(key))
+    if not path.exists():
+        path.write_text(str(os.getpid()))
+        time.sleep(600)
