@@ -1,10 +1,8 @@
 from datetime import timedelta
-from io import StringIO
 
 import pytest
 from asgiref.sync import async_to_sync
 from django.core import serializers
-from django.core.management import call_command
 from django.db import transaction
 from django.db.models import F
 from statemachine import Event, State, StateChart, StateMachine
@@ -324,5 +322,11 @@ def test_any_text_can_be_kept_in_a_variable(start):
 
 def test_the_columns_are_plain_text_to_migrations_and_the_checks_pass():
     assert Checkout._meta.get_field("chart_data").deconstruct()[1] == "django.db.models.TextField"
-    call_command("check", "charts", stdout=(output := StringIO()))
-    assert "no issues" in output.getvalue()
+    assert Checkout.check() == Run.check() == []
+
+
+def test_none_of_the_librarys_own_attributes_is_stored():
+    assert Checkout.objects.create().chart_data == (
+        'v1:[["dict","progress",["dict","sends",1,"ids",0,"had_event",false],"history",["dict"],'
+        '"variables",["dict","model",["dict"],"machine",["dict"]],"deleted",["dict"]]]'
+    )
