@@ -268,8 +268,8 @@ def test_a_row_on_another_database_keeps_its_timers_beside_it():
     assert not TimerJob.objects.exists()
 
 
-def test_chart_delivery_names_the_alias_of_the_timers(monkeypatch):
-    monkeypatch.setattr(Checkout, "chart_delivery", "script")
+def test_timer_delivery_names_the_alias_of_the_timers(monkeypatch):
+    monkeypatch.setattr(Checkout, "timer_delivery", "script")
     assert Checkout.objects.create().timers.all().get().delivery == "script"
 
 

@@ -14,7 +14,7 @@ from ._stored import StoredMachine
 if TYPE_CHECKING:
     from ._model import ChartModel
 
-_OPTIONS = ("chart", "get_chart", "chart_trusted", "chart_delivery")
+_OPTIONS = ("chart", "get_chart", "chart_trusted", "timer_delivery")
 
 
 def check_model(

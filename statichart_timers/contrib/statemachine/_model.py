@@ -46,7 +46,7 @@ class ChartModel(TimerHost, TracksEdits):
 
     chart: ClassVar[Chart | None] = None
     chart_trusted: ClassVar[bool] = False
-    chart_delivery: ClassVar[str] = "default"
+    timer_delivery: ClassVar[str] = "default"
 
     # All are empty until the machine has started.
     chart_states = MachineField(_("active states"), default="", editable=False)
@@ -156,7 +156,7 @@ class ChartModel(TimerHost, TracksEdits):
                 _stepping.reset(outside)
             if self.pk is not None:  # or else a callback has deleted the row
                 after = machine.columns()
-                _effects.carry_out(timers, scope, machine.take_effects(), self.chart_delivery)
+                _effects.carry_out(timers, scope, machine.take_effects(), self.timer_delivery)
                 if after != before or self._edits():
                     self._store(database, after)
         return result
