@@ -58,6 +58,11 @@ def get_status(timers: TimerQuerySet | None = None) -> Status:
         if due and state in READY:
             counts[queue]["overdue"] += due
             oldest[queue] = min(oldest.get(queue, now), clock.to_utc(first))
+    # With no cluster left to rescue it, a dead worker's timer stays executing.
+    running = timers.filter(state=State.EXECUTING, timeout__isnull=False)
+    for queue, began, timeout in running.values_list("queue", "attempted_at", "timeout"):
+        if (timed_out := clock.to_utc(began) + timedelta(seconds=timeout or 0)) < now:
+            oldest[queue] = min(oldest.get(queue, now), timed_out)
 
     total = _figures(sum(counts.values(), Counter()), min(oldest.values(), default=None), now)
     queues = {queue: _figures(counts[queue], oldest.get(queue), now) for queue in sorted(counts)}

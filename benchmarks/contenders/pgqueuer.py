@@ -1,6 +1,5 @@
 """With asyncpg and uvloop, its quickest pair."""
 
-import os
 from datetime import timedelta
 
 import asyncpg
@@ -65,9 +64,6 @@ def serve():
                 return  # without the hop to a thread
             await sync_to_async(work)(int(key), kind)
 
-        await queuer.run(
-            batch_size=int(os.environ.get("B", 50)),
-            max_concurrent_tasks=int(os.environ.get("M", 200)),
-        )
+        await queuer.run(batch_size=100, max_concurrent_tasks=500)
 
     uvloop.run(main())

@@ -77,7 +77,7 @@ def _job(store: Store, row: Row | None) -> TimerJob | None:
 
 def _deliver(store: Store, job: TimerJob, limit: TimeLimit) -> Attempt:
     """Run the backend, and turn whatever it does into a verdict."""
-    if job.__dict__.pop("cancelled_late"):
+    if job.superseded:
         return Attempt(job, verdicts.CANCELLED)
     connection = store.connection
     depth, savepoints = len(connection.atomic_blocks), len(connection.savepoint_ids)

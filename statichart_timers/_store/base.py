@@ -96,7 +96,11 @@ class Store(ABC):
     def query(self, sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         with self.connection.cursor() as cursor:
             cursor.execute(sql, params or None)
-            return cursor.fetchall() if cursor.description else []
+            return list(cursor.fetchall())
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params or None)
 
     def install(self) -> None:  # noqa: B027
         """Create what the store needs besides the tables."""
@@ -124,11 +128,15 @@ class Store(ABC):
 
     @abstractmethod
     def arm(self, timer: NewTimer, at: datetime | None, once: bool) -> tuple[Row | None, list[int]]:
-        """Return the armed timer (`None` if `once` refused), and the ids that it cancelled."""
+        """Return the columns as `insert` does (`None` if `once` refused), and the cancelled ids."""
 
     @abstractmethod
     def cancel(self, scope: str, send_id: str) -> list[int]:
         """Return the ids of the cancelled timers, and remember those that were out of reach."""
+
+    def cancel_requested(self, job_id: int) -> bool:
+        sql = "SELECT 1 FROM statichart_timers_latecancel WHERE job_id = %s"
+        return bool(self.query(sql, [job_id]))
 
     # Firing.
 
@@ -144,16 +152,16 @@ class Store(ABC):
     def claim(self, sweep: Sweep) -> Row | None:
         """Commit one timer as executing, then hold it in a new transaction, under `SAVEPOINT`.
 
-        Call it inside `atomic()`. The row also says whether it was `cancelled_late`.
+        Call it inside `atomic()`. The row's `superseded` says whether it was cancelled late.
         """
 
     def keep(self) -> None:
         """Keep the writes of the held timer's delivery."""
-        self.query(f"RELEASE SAVEPOINT {SAVEPOINT}")
+        self.execute(f"RELEASE SAVEPOINT {SAVEPOINT}")
 
     def undo(self) -> None:
         """Roll the delivery back. The timer stays held, so that no rescue takes it for dead."""
-        self.query(f"ROLLBACK TO SAVEPOINT {SAVEPOINT}")
+        self.execute(f"ROLLBACK TO SAVEPOINT {SAVEPOINT}")
         self.keep()
 
     @abstractmethod

@@ -30,14 +30,18 @@ _COLUMNS = (
     *("id", "state", "created_at", "due_at", "run_at", "attempts", "attempted_at", "claim"),
     *("suspended_at", "finished_at", "discard_status", "last_error", "superseded"),
 )
-_JOB = ", ".join(f"(job).{column}" for column in _COLUMNS)
+_ARMED = ("id", "ordinal", "delay_ms", "state", "created_at", "due_at", "run_at", "suspended_at")
 _RECORDED = ("state", "attempts", "run_at", "finished_at", "discard_status", "last_error")
 _CLAIM_LOST = "TM001"
 _BATCH = 2000
 
+_ARM = f"""
+    SELECT (job).{", (job).".join(_ARMED)}, cancelled_ids
+    FROM statichart_timers_arm(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
+"""
 _RECORD = "statichart_timers_record(%s, %s, %s, %s, %s, %s, %s, %s, %s)"
 _CLAIM = "SELECT * FROM statichart_timers_claim(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)"
-_HOLD = f"SELECT {_JOB}, cancelled_late FROM statichart_timers_hold(%s, %s, %s)"
+_HOLD = f"SELECT {', '.join(_COLUMNS)} FROM statichart_timers_hold(%s, %s, %s)"
 # OFFSET keeps this a probe of the index, whatever the statistics say.
 _STORED = """
     SELECT id FROM statichart_timers_timerjob
@@ -64,11 +68,11 @@ class PostgreSQLStore(Store):
 
     def install(self) -> None:
         for statement in re.findall(r"CREATE OR REPLACE .*?\$\$;", _routines(), re.DOTALL):
-            self.query(statement)
+            self.execute(statement)
 
     def uninstall(self) -> None:
         for name in re.findall(r"CREATE OR REPLACE FUNCTION (\w+)", _routines()):
-            self.query(f"DROP FUNCTION IF EXISTS {name}")
+            self.execute(f"DROP FUNCTION IF EXISTS {name}")
 
     def now(self) -> datetime:
         if clock.virtual_now:
@@ -77,12 +81,11 @@ class PostgreSQLStore(Store):
         return now.replace(tzinfo=UTC)  # type: ignore[no-any-return]
 
     def insert(self, timer: NewTimer) -> Row | None:
-        for job_id, created_at, due_at in self.query(
+        [(job_id, now)] = self.query(
             "SELECT * FROM statichart_timers_insert(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
             (*timer, clock.virtual_now),
-        ):
-            return {"id": job_id, "created_at": created_at, "due_at": due_at, "run_at": due_at}
-        return None
+        )
+        return chosen_columns(job_id, now.replace(tzinfo=UTC), timer.delay_ms) if job_id else None
 
     def insert_many(self, timers: Sequence[NewTimer]) -> list[Row | None]:
         now = self.now()
@@ -118,11 +121,9 @@ class PostgreSQLStore(Store):
 
     def arm(self, timer: NewTimer, at: datetime | None, once: bool) -> tuple[Row | None, list[int]]:
         for *job, cancelled_ids in self.query(
-            f"SELECT {_JOB}, cancelled_ids FROM "
-            "statichart_timers_arm(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
-            (timer.scope, *timer[2:], at, once, clock.virtual_now),
+            _ARM, (timer.scope, *timer[2:], at, once, clock.virtual_now)
         ):
-            return dict(zip(_COLUMNS, job, strict=True)), cancelled_ids or []
+            return dict(zip(_ARMED, job, strict=True)), cancelled_ids or []
         return None, []
 
     def cancel(self, scope: str, send_id: str) -> list[int]:
@@ -190,10 +191,10 @@ class PostgreSQLStore(Store):
         if position is None or held is None:
             return None
         sweep.after = position
-        return dict(zip((*_COLUMNS, "cancelled_late"), held, strict=True))
+        return dict(zip(_COLUMNS, held, strict=True))
 
     def end_overruns(self, grace: float) -> None:
-        self.query(
+        self.execute(
             """
             SELECT pg_terminate_backend(pid) FROM pg_stat_activity
             WHERE usename = current_user AND application_name = ANY (ARRAY(

@@ -6,28 +6,28 @@
 --     spelling match, and not the dedup key's, which also holds a scope's finished timers;
 --   * `concat(state)` is the state, spelt so that no partial index matches.
 --
--- `p_now` is NULL except under a TimerClock.
+-- `p_now` is NULL except under a TimerClock. `unused := f()` is `PERFORM f()` without the executor.
 
 CREATE OR REPLACE FUNCTION statichart_timers_insert(
     p_scope text, p_ordinal bigint, p_send_id text, p_event text, p_queue text, p_delivery text,
     p_timeout float8, p_delay_ms bigint, p_id_from_author boolean, p_payload bytea,
-    p_now timestamptz
-) RETURNS TABLE (new_id bigint, new_created_at timestamptz, new_due_at timestamptz)
-LANGUAGE plpgsql SET enable_seqscan = off AS $$
+    p_now timestamptz, OUT new_id bigint, OUT now_utc timestamp
+) LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    v_now timestamptz := coalesce(p_now, statement_timestamp());
+    v_due timestamptz := v_now + p_delay_ms * interval '1 millisecond';
 BEGIN
-    new_created_at := coalesce(p_now, statement_timestamp());
-    new_due_at := new_created_at + p_delay_ms * interval '1 millisecond';
+    now_utc := v_now AT TIME ZONE 'UTC';
     -- ON CONFLICT alone would wait for whoever is updating the stored timer, a delivery included.
     INSERT INTO statichart_timers_timerjob (
         scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author,
         payload, created_at, due_at, run_at)
     SELECT p_scope, p_ordinal, p_send_id, p_event, p_queue, p_delivery, p_timeout, p_delay_ms,
-        p_id_from_author, p_payload, new_created_at, new_due_at, new_due_at
+        p_id_from_author, p_payload, v_now, v_due, v_due
     WHERE NOT EXISTS (
         SELECT FROM statichart_timers_timerjob WHERE scope = p_scope AND ordinal = p_ordinal)
     ON CONFLICT (scope, ordinal) DO NOTHING
     RETURNING id INTO new_id;
-    IF FOUND THEN RETURN NEXT; END IF;
 END $$;
 
 
@@ -204,6 +204,7 @@ DECLARE
     v_scope text;
     blocked text[] := '{}';
     head record;
+    unused text;
 BEGIN
     LOOP
         SELECT scope, run_at, id INTO v_scope, p_run_at, p_id FROM statichart_timers_timerjob
@@ -236,9 +237,9 @@ BEGIN
                     FOR NO KEY UPDATE SKIP LOCKED);
                 IF FOUND THEN
                     -- For `statichart_timers_hold`, which follows in the same message.
-                    PERFORM set_config('statichart_timers.claimed', head.id::text, false);
+                    unused := set_config('statichart_timers.claimed', head.id::text, false);
                     -- A claim that a crash forgets is simply made again.
-                    IF p_alone THEN PERFORM set_config('synchronous_commit', 'off', true); END IF;
+                    IF p_alone THEN unused := set_config('synchronous_commit', 'off', true); END IF;
                     next_position := p_run_at;
                     next_id := p_id;
                     RETURN NEXT;
@@ -257,26 +258,28 @@ END $$;
 
 -- The row lock is the heartbeat: a cancel's UPDATE passes it, and a rescue's FOR UPDATE does not.
 CREATE OR REPLACE FUNCTION statichart_timers_hold(p_claim bigint, p_alone boolean, p_grace float8)
-RETURNS TABLE (job statichart_timers_timerjob, cancelled_late boolean)
+RETURNS SETOF statichart_timers_timerjob
 LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
+    job statichart_timers_timerjob;
+    unused text;
     v_id bigint := nullif(current_setting('statichart_timers.claimed', true), '');
 BEGIN
     SELECT * INTO job FROM statichart_timers_timerjob WHERE id = v_id AND claim = p_claim
     FOR KEY SHARE;
     IF NOT FOUND THEN RETURN; END IF;
-    cancelled_late := EXISTS (SELECT FROM statichart_timers_latecancel WHERE job_id = v_id);
+    job.superseded := EXISTS (SELECT FROM statichart_timers_latecancel WHERE job_id = v_id);
     -- A dead worker's lock must go: killed during a query (not every platform can tell),
     IF p_alone AND version() LIKE '%linux%' THEN
-        PERFORM set_config('client_connection_check_interval', '1s', true);
+        unused := set_config('client_connection_check_interval', '1s', true);
     END IF;
     -- frozen between queries, or frozen during one, when upkeep finds it by this name.
     IF p_alone AND job.timeout + p_grace < 2000000 THEN
-        PERFORM set_config('idle_in_transaction_session_timeout',
-                ceil((job.timeout + p_grace) * 1000)::text, true),
-            set_config('application_name', 'timer ' || v_id || ' claim ' || p_claim, true);
+        unused := set_config('idle_in_transaction_session_timeout',
+            ceil((job.timeout + p_grace) * 1000)::text, true);
+        unused := set_config('application_name', 'timer ' || v_id || ' claim ' || p_claim, true);
     END IF;
-    RETURN NEXT;
+    RETURN NEXT job;
 END $$;
 
 

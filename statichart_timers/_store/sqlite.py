@@ -174,7 +174,7 @@ class SQLiteStore(Store):
             job = self._row(job_id)
             if job is None or (job["state"], job["claim"]) != ("executing", claim):  # the fence
                 return None
-            if verdict.state not in ("delivered", "discarded") and self._cancel_requested(job_id):
+            if verdict.state not in ("delivered", "discarded") and self.cancel_requested(job_id):
                 verdict = verdict._replace(state="cancelled", delay_ms=None)
             now = clock.for_host(utc := self.now())
             changes = {
@@ -206,8 +206,8 @@ class SQLiteStore(Store):
 
     def _commit(self) -> None:
         if not self.enclosed:
-            self.query("COMMIT")
-            self.query("BEGIN IMMEDIATE")
+            self.execute("COMMIT")
+            self.execute("BEGIN IMMEDIATE")
 
     def _insert(self, timer: NewTimer, now: datetime, due_at: datetime) -> int:
         """Return the new id, or 0 if the dedup key is taken."""
@@ -222,7 +222,7 @@ class SQLiteStore(Store):
     def _update(self, job_id: int, **columns: Any) -> None:
         values = [as_text(v) if isinstance(v, datetime) else v for v in columns.values()]
         assignments = ", ".join(f"{column} = %s" for column in columns)
-        self.query(f"UPDATE {_JOBS} SET {assignments} WHERE id = %s", [*values, job_id])
+        self.execute(f"UPDATE {_JOBS} SET {assignments} WHERE id = %s", [*values, job_id])
 
     def _row(self, job_id: int) -> Row | None:
         with self.connection.cursor() as cursor:
@@ -239,7 +239,7 @@ class SQLiteStore(Store):
         cancelled = []
         for job_id, state in self.query(f"SELECT id, state FROM {_JOBS} WHERE {_UNDER_KEY}", key):
             if state == "executing":
-                self.query(
+                self.execute(
                     "INSERT INTO statichart_timers_latecancel (job_id) VALUES (%s)", [job_id]
                 )
             elif state == "failed":
@@ -248,10 +248,6 @@ class SQLiteStore(Store):
                 self._update(job_id, state="cancelled", finished_at=self.now())
                 cancelled.append(job_id)
         return cancelled
-
-    def _cancel_requested(self, job_id: int) -> bool:
-        sql = "SELECT 1 FROM statichart_timers_latecancel WHERE job_id = %s"
-        return bool(self.query(sql, [job_id]))
 
     def _queues(self) -> Iterator[str]:
         """Hop through the index from one queue to the next."""
@@ -269,15 +265,15 @@ class SQLiteStore(Store):
         return next(iter(self.query(_NEXT_FREE, {**search, **place})), None)
 
     def _take(self, job_id: int, now: datetime) -> Row | None:
-        self.query(
+        self.execute(
             f"UPDATE {_JOBS} SET state = 'executing', claim = %s, attempted_at = %s, "
             "attempts = attempts + 1 WHERE id = %s",
             [secrets.randbits(63), as_text(now), job_id],
         )
         self._commit()
-        self.query(f"SAVEPOINT {SAVEPOINT}")
+        self.execute(f"SAVEPOINT {SAVEPOINT}")
         job = self._row(job_id)
-        return job and {**job, "cancelled_late": self._cancel_requested(job_id)}
+        return job and {**job, "superseded": self.cancel_requested(job_id)}
 
 
 def _milliseconds(count: int) -> timedelta:

@@ -13,9 +13,9 @@ from .. import _payload
 from .._conf import config
 from .._effects import SendDelayed
 from .._limits import MAX_CALLER_ORDINAL, MAX_NAME_LENGTH
+from .._store import store_for
 from .._store.states import FINISHED, PENDING, READY, SIDELINED, State
 from ._fields import InstantField, NameField
-from ._late_cancel import LateCancel
 from ._manager import TimerManager
 
 _IDEMPOTENCY_NAMESPACE = uuid.UUID("5b0c3f0e-7d52-4a0b-9a55-1e6f3c8d2b74")
@@ -56,7 +56,7 @@ class TimerJob(models.Model):
     # The fence: a random number that names the running attempt. A counter could repeat after a
     # server crash, since a claim is not flushed to disk.
     claim = models.BigIntegerField(null=True)
-    # The timer failed, and its key was cancelled or armed again since.
+    # Its key was cancelled or armed again since. It is stored only for a timer that has failed.
     superseded = models.BooleanField(default=False, db_default=False)
 
     #: True on the job that a replay returns: it was already stored, and nothing was changed.
@@ -136,4 +136,4 @@ class TimerJob(models.Model):
     def cancel_requested(self) -> bool:
         """Whether a `cancel` or an `arm` has come while this timer was executing."""
         database = self._state.db or router.db_for_write(TimerJob)
-        return LateCancel.objects.using(database).filter(job_id=self.pk).exists()
+        return store_for(database).cancel_requested(self.pk)

@@ -123,3 +123,13 @@ def test_the_collector_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "statichart_timers.contrib.prometheus")
     with pytest.raises(ImportError, match=r"statichart-timers\[prometheus\]"):
         importlib.import_module("statichart_timers.contrib.prometheus")
+
+
+def test_a_dead_workers_timer_that_nobody_rescues_fails_the_check():
+    timer(due_in=-600)
+    for seconds, lag in (30, 0), (600, 540):
+        began = timezone.now() - timedelta(seconds=seconds)
+        TimerJob.objects.update(state="executing", timeout=60, attempted_at=began)
+        assert get_status().lag.total_seconds() == pytest.approx(lag, abs=20)
+    with pytest.raises(CommandError, match="has waited"):
+        run("timers_status", "--check")

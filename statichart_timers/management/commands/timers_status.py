@@ -72,7 +72,7 @@ def _document(figures: Figures) -> dict[str, object]:
 
 
 def _row(queue: str, figures: Figures) -> list[object]:
-    lag = span(figures.lag) if figures.overdue else "-"
+    lag = span(figures.lag) if figures.waiting_since else "-"
     return [queue, *(getattr(figures, name) for name in _COUNTS), lag]
 
 

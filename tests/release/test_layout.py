@@ -1,0 +1,105 @@
+"""What is public, and which way the imports point."""
+
+import ast
+import importlib
+import re
+from importlib.util import resolve_name
+
+import pytest
+
+from tests.support.processes import ROOT
+
+pytestmark = pytest.mark.sqlite
+
+PACKAGE = ROOT / "statichart_timers"
+# A release may add to this, and never take away.
+PUBLIC = {
+    "": "Cancel CorruptPayload Delivered DeliveryBackend DeliveryTimeout Discarded Event "
+    "InvalidTimer SendDelayed Snooze WorkerLost current_timer fired_event parse_duration",
+    ".admin": "TimerHostAdminMixin TimerJobAdmin",
+    ".apps": "StatichartTimersConfig",
+    ".backoff": "exponential",
+    ".broker": "TimerBroker TimerBrokerMixin",
+    ".contrib": "",
+    ".contrib.fernet": "FernetCodec reencrypt timers_under_key",
+    ".contrib.fsm": "TimedFSM",
+    ".contrib.opentelemetry": "TracedModelDelivery TracingMixin trace_context",
+    ".contrib.prometheus": "TimerCollector",
+    ".contrib.statemachine": "ChartError ChartModel ChartQuerySet ChartSession",
+    ".deliveries": "ModelDelivery Session SessionDelivery sessions",
+    ".models": "HostTimers TimerHost TimerJob TimerManager TimerQuerySet TimerState timer_handler",
+    ".signals": "timer_cancelled timer_delivered timer_discarded timer_failed timer_rescued "
+    "timer_scheduled",
+    ".status": "Figures Status get_status",
+    ".testing": "TimerClock",
+}
+# Each imports only from its own line and those above it.
+LAYERS = [
+    "_errors _limits _durations _effects _seam __init__",
+    "_values _payload _conf _announce _scopes backoff signals",
+    "_store",
+    "models _wording",
+    "_firing _changes status",
+    "deliveries testing broker _checks migrations",
+    "contrib admin apps _pytest_plugin",
+    "management",
+]
+
+
+def modules():
+    for path in PACKAGE.rglob("*.py"):
+        yield path, path.relative_to(PACKAGE).with_suffix("").parts
+
+
+def imports(path):
+    """Absolute names, without those that are imported for type checkers alone."""
+    package = ".".join(path.relative_to(ROOT).parent.parts)
+    source = re.sub(r"if TYPE_CHECKING:\n(    .*\n|\n)+", "if 0: ...\n", path.read_text())
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_the_public_names_are_these_and_the_reference_has_them_all():
+    found = {}
+    for _, parts in modules():
+        parts = [part for part in parts if part != "__init__"]
+        if not any(p.startswith("_") or p in ("management", "migrations") for p in parts):
+            name = "".join(f".{part}" for part in parts)
+            module = importlib.import_module(f"statichart_timers{name}")
+            found[name] = " ".join(sorted(getattr(module, "__all__", [])))
+    assert found == PUBLIC
+    words = set(re.findall(r"\w+", (ROOT / "docs/reference.md").read_text()))
+    assert set(" ".join(PUBLIC.values()).split()) - words == set()
+
+
+def test_imports_point_one_way():
+    layer = {name: number for number, line in enumerate(LAYERS) for name in line.split()}
+    upward = [
+        (str(path), name)
+        for path, parts in modules()
+        for name in imports(path)
+        if name.startswith("statichart_timers.")
+        and layer.get(name.split(".")[1], 0) > layer[parts[0]]
+    ]
+    assert upward == []
+
+
+@pytest.mark.parametrize(
+    ("library", "users"),
+    [
+        ("django_q", {"broker"}),
+        ("django_fsm", {"contrib"}),
+        ("statemachine", {"contrib"}),
+        ("time_machine", {"testing"}),
+    ],
+)
+def test_a_library_is_known_in_one_place(library, users):
+    assert users == {
+        parts[0]
+        for path, parts in modules()
+        if any(name.split(".")[0] == library for name in imports(path))
+    }
