@@ -194,3 +194,19 @@ def test_a_missing_library_says_what_to_install():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "Install statichart-timers[statemachine]" in done.stderr
+
+
+@pytest.mark.parametrize("reach", ["self", "target"])
+def test_an_attribute_set_on_a_state_is_refused(reach, start):
+    class Marking(StateChart):
+        a = State(initial=True)
+        b = State(final=True)
+        go = a.to(b)
+
+        def on_enter_b(self, target):
+            (self.b if reach == "self" else target).visited = True
+
+    row = start(Marking)
+    for _ in range(2):
+        with pytest.raises(ChartError, match="sets 'visited' on its state 'b'"):
+            row.send("go")

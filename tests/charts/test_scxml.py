@@ -132,3 +132,10 @@ def test_a_file_in_another_encoding_than_it_declares_is_refused_with_the_place(s
     path.write_text(DOCUMENT.format("UTF-8"), encoding="cp1252")
     with pytest.raises(ChartError, match=r"chart\.scxml.*line 5"):
         start(path)
+
+
+def test_a_multi_byte_encoding_is_refused_by_name(start, tmp_path):
+    path = tmp_path / "chart.scxml"
+    path.write_text(DOCUMENT.format("GB18030"), encoding="gb18030")
+    with pytest.raises(ChartError, match=r"chart\.scxml.*multi-byte encodings are not supported"):
+        start(path)

@@ -1,7 +1,7 @@
 """Can every timed transition be armed, and then be taken?"""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -13,7 +13,6 @@ from django_fsm import ANY_STATE
 from ... import InvalidTimer, parse_duration
 from ..._conf import BadSetting, config
 from ...models import TimerJob
-from ...models._host import _find_handlers
 from ._machine import Machine, Timed, datetime_fields, machine_of
 from ._model import TimedFSM
 
@@ -69,7 +68,7 @@ def _check_model(model: type[TimedFSM]) -> Iterator[Finding]:
         )
     for timed in machine.timed:
         yield from _check_deadline(model, timed)
-        yield from _check_method(machine, timed)
+        yield from _check_method(machine, timed, model._handlers())
     for name, key, meant in _misspelt_keys(machine):
         yield "W203", f"{name} has {key!r} in custom, which times nothing.", f"Write {meant!r}."
 
@@ -99,7 +98,7 @@ def _check_deadline(model: type[TimedFSM], timed: Timed) -> Iterator[Finding]:
             yield "E206", str(error), "Give a duration, or a function of the row that returns one."
 
 
-def _check_method(machine: Machine, timed: Timed) -> Iterator[Finding]:
+def _check_method(machine: Machine, timed: Timed, handled: Container[str]) -> Iterator[Finding]:
     if timed.field not in machine.fields:
         yield (
             "E203",
@@ -112,7 +111,7 @@ def _check_method(machine: Machine, timed: Timed) -> Iterator[Finding]:
             f"A timer cannot call {timed.name}, which needs arguments or is async.",
             "Make it a plain method, with a default for every argument.",
         )
-    if timed.name in _find_handlers(machine.model):
+    if timed.name in handled:
         yield (
             "E208",
             f"{timed.name!r} is both a timed transition and the event of a @timer_handler.",

@@ -36,10 +36,6 @@ class TracksEdits(models.Model):
     class Meta:
         abstract = True
 
-    def save(self, **options: Any) -> None:
-        super().save(**options)
-        self._note_stored(options.get("update_fields"))
-
     @classmethod
     def from_db(cls, *args: Any, **kwargs: Any) -> Self:
         row = super().from_db(*args, **kwargs)
@@ -60,6 +56,16 @@ class TracksEdits(models.Model):
             for name, value in self._loaded(None).items()
             if name not in stored or (value is not stored[name] and value != stored[name])
         }
+
+    def _apply_edits(self, database: str, edits: dict[str, Any]) -> None:
+        """Take another instance's edits. The row is locked, and an `F()` becomes its value."""
+        vars(self).update(edits)
+        if computed := {k: v for k, v in edits.items() if hasattr(v, "resolve_expression")}:
+            self._update(database, computed)
+            super().refresh_from_db(database, list(computed))  # not noted: they are still edits
+
+    def _update(self, database: str, values: dict[str, Any]) -> None:
+        type(self)._base_manager.using(database).filter(pk=self.pk).update(**values)
 
     def _note_stored(self, names: Iterable[str] | None) -> None:
         self._as_stored = (self._as_stored or {}) | {

@@ -1,6 +1,6 @@
 """A row that holds one machine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -10,6 +10,8 @@ from django.db import models, router, transaction
 from django.db.models import Q, Value
 from django.db.models.functions import Concat, StrIndex
 from django.db.models.lookups import GreaterThan
+from django.db.models.signals import post_save
+from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
 from statichart_timers import Delivered, Discarded, Event, Snooze
@@ -22,6 +24,7 @@ from ._machine import Machine
 from ._stored import Columns, StoredMachine, read_datamodel
 
 _Row = TypeVar("_Row", bound="ChartModel")
+_Action = Callable[[Machine], bool]
 
 # The machines that are in a step further up the stack, by database and scope.
 _stepping: ContextVar[tuple[tuple[tuple[str, str], Machine], ...]] = ContextVar(
@@ -55,16 +58,22 @@ class ChartModel(TimerHost, TracksEdits):
 
     objects = ChartQuerySet.as_manager()
 
+    _first_context: Any = None  # the `caller_context` of a save that is under way
+
     class Meta:
         abstract = True
 
     def save(self, *, caller_context: Any = None, **options: Any) -> None:
         """Save all but the machine, and start the machine if there is none yet."""
         database = options.get("using") or router.db_for_write(type(self), instance=self)
-        with transaction.atomic(database):
-            super().save(**options)
-            if not self.chart_status and not self._running_step(database):
-                self._lock_and_step(database, lambda machine: False, caller_context, edits={})
+        self._first_context = caller_context
+        try:
+            with transaction.atomic(database):
+                super().save(**options)  # which calls `_after_save` through `post_save`
+                if not post_save.has_listeners(type(self)):  # a test's factory has muted it
+                    self._after_save(database, options.get("update_fields"))
+        finally:
+            vars(self).pop("_first_context", None)
 
     def get_chart(self) -> Chart | None:
         """Override it for a chart per row."""
@@ -92,7 +101,7 @@ class ChartModel(TimerHost, TracksEdits):
         # From a callback, a step of its own would be overwritten by the one that called it.
         if running := self._running_step(database):
             return send(running)
-        return self._lock_and_step(database, send, caller_context, self._edits())
+        return self._lock_and_step(database, send, caller_context)
 
     async def asend(self, event: str, /, *args: Any, **kwargs: Any) -> bool:
         return await sync_to_async(self.send)(event, *args, **kwargs)
@@ -115,28 +124,32 @@ class ChartModel(TimerHost, TracksEdits):
         per_row = cls.get_chart is not ChartModel.get_chart
         return [*super().check(**kwargs), *_checks.check_model(cls, per_row, _NO_CALLBACKS)]
 
+    def _after_save(self, database: str, update_fields: Iterable[str] | None) -> None:
+        self._note_stored(update_fields)
+        if not self.chart_status and not self._running_step(database):
+            self._lock_and_step(database, lambda _: False, self._first_context, in_save=True)
+
     def _running_step(self, database: str) -> Machine | None:
         return dict(_stepping.get()).get((database, self.timer_scope))
 
     def _lock_and_step(
-        self,
-        database: str,
-        action: Callable[[Machine], bool],
-        caller_context: Any,
-        edits: dict[str, Any],
+        self, database: str, action: _Action, caller_context: Any, *, in_save: bool = False
     ) -> bool:
-        """Step on the row as it is now, plus `edits`, and bring this instance up to date."""
+        """Step on the row as it is now, plus this instance's edits, and refresh this instance."""
         no_key = transaction.get_connection(database).features.has_select_for_no_key_update
         rows = type(self)._base_manager.using(database)
         with transaction.atomic(database):
             row = rows.select_for_update(no_key=no_key).get(pk=self.pk)
-            vars(row).update(edits)
-            result = row._step(database, action, caller_context)
+            if not in_save:  # or else they are what its `update_fields` has left out
+                row._apply_edits(database, self._edits())
+            result = row._step(database, action, caller_context, in_save=in_save)
             if row.pk is not None:
                 self.refresh_from_db(database)
         return result
 
-    def _step(self, database: str, action: Callable[[Machine], bool], caller_context: Any) -> bool:
+    def _step(
+        self, database: str, action: _Action, caller_context: Any, *, in_save: bool = False
+    ) -> bool:
         """Restore or start the machine, act on it, and store it. The row is locked."""
         scope, timers = self.timer_scope, TimerJob.objects.db_manager(self.timers.all().db)
         chart = chart_class(self.get_chart(), self.chart_trusted)
@@ -158,15 +171,30 @@ class ChartModel(TimerHost, TracksEdits):
                 after = machine.columns()
                 _effects.carry_out(timers, scope, machine.take_effects(), self.timer_delivery)
                 if after != before or self._edits():
-                    self._store(database, after)
+                    self._store(database, after, in_save)
         return result
 
-    def _store(self, database: str, columns: Columns) -> None:
-        vars(self).update(columns._asdict())
-        type(self)._base_manager.using(database).filter(pk=self.pk).update(**columns._asdict())
-        # Only what was changed, so that an `update()` made by a callback stands.
+    def _store(self, database: str, columns: Columns, in_save: bool) -> None:
+        """Write only what was changed, so that an `update()` made by a callback stands."""
+        vars(self).update(values := columns._asdict())
+        if in_save:  # whose `post_save` is still on its way to the host's receivers
+            edits = self._edits()
+            edited = [each for each in self._meta.fields if each.attname in edits]
+            self._update(database, values | {f.attname: f.pre_save(self, False) for f in edited})
+            return
+        self._update(database, values)
         stamps = [each.name for each in self._meta.fields if getattr(each, "auto_now", False)]
         self.save(using=database, update_fields=[*Columns._fields, *self._edits(), *stamps])
+
+
+@receiver(post_save)
+def _on_post_save(*, instance: Any, raw: bool, using: str, update_fields: Any, **_: Any) -> None:
+    """Connected before any chart model exists, and so called before the receivers of one.
+
+    They find the machine started, and a `send` of theirs does not apply an `F()` a second time.
+    """
+    if isinstance(instance, ChartModel) and not raw:
+        instance._after_save(using, update_fields)
 
 
 # A chart's `on="delete"`, `cond="check"` or event "timer" must not find these on the row.

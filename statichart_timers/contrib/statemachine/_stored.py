@@ -21,6 +21,7 @@ _LIBRARY_ATTRIBUTES = {
     *("model", "state_field", "start_configuration_values", "history_values"),
     *("_callbacks", "_config", "_engine", "_listeners", *HOOKS),
 }
+_UNSET = object()
 
 
 class Columns(NamedTuple):
@@ -36,6 +37,7 @@ class StoredMachine(Machine):
         self._history: dict[str, list[str]] = {}
         #: The names that each holder has had, to tell a deleted one from one that a deploy adds.
         self._had: dict[str, set[str]] = {}
+        self._declared = {state.id: _public(state) for state in chart.states_map.values()}
 
     def start(self, caller_context: Any = None, **options: Any) -> None:
         super().start(caller_context, **options)
@@ -48,7 +50,7 @@ class StoredMachine(Machine):
         self.engine.restoring = False
 
     def restore(self, columns: Columns) -> None:
-        data = read(self.engine.scope, columns.chart_data)
+        data = _read(self.engine.scope, columns.chart_data)
         self._columns, self._history = columns, data["history"]
         self.engine.progress = Progress(**data["progress"])
         self.build_only()
@@ -63,6 +65,7 @@ class StoredMachine(Machine):
                     vars(holders[kind]).pop(name, None)
 
     def columns(self) -> Columns:
+        self._refuse_attributes_of_states()
         flatten = Flattener(self.instance, self.instance.model, self.row)
         variables = {kind: self._variables(each) for kind, each in self._holders().items()}
         history = self.instance.history_values
@@ -124,6 +127,22 @@ class StoredMachine(Machine):
                     "the chart back, or migrate the row."
                 )
 
+    def _refuse_attributes_of_states(self) -> None:
+        """A callback's `target` is the chart's own state, and `self.paid` is a view of it."""
+        for view in self.instance._config._instance_states.values():
+            state, declared = self.chart.states_map[view.value], self._declared[view.id]
+            now = _public(state) | _public(view)  # a view also caches what it has read
+            for name, value in now.items():
+                was = declared.get(name, _UNSET)
+                if value is not was and value != was and not hasattr(type(state), name):
+                    for added in _public(state).keys() - declared.keys():
+                        delattr(state, added)  # every row shares it, and so would a retry
+                    vars(state).update(declared)
+                    raise ChartError(
+                        f"{self.chart.name} sets {name!r} on its state {view.id!r}, which is not "
+                        "stored. Set it on the machine or on the row."
+                    )
+
     def _holders(self) -> dict[str, object]:
         """The objects in whose attributes a machine can remember things. The datamodel is first."""
         shared = [self.row, *self.chart._class_listeners]
@@ -154,7 +173,11 @@ class StoredMachine(Machine):
             self._had.setdefault(kind, set()).update(self._variables(holder))
 
 
-def read(scope: str, text: str) -> dict[str, Any]:
+def _public(state: State) -> dict[str, Any]:
+    return {name: value for name, value in vars(state).items() if name[0] != "_"}
+
+
+def _read(scope: str, text: str) -> dict[str, Any]:
     if not text.startswith(_HEADER):
         raise ChartError(
             f"The chart_data of {scope!r} starts with {text[:8]!r}, and this release reads only "
@@ -169,7 +192,8 @@ def read(scope: str, text: str) -> dict[str, Any]:
 
 def read_datamodel(scope: str, text: str) -> dict[str, Any]:
     rebuild = Rebuilder(None, None, None)
-    return {name: rebuild(value) for name, value in read(scope, text)["variables"]["model"].items()}
+    variables = _read(scope, text)["variables"]["model"]
+    return {name: rebuild(value) for name, value in variables.items()}
 
 
 def _write(scope: str, data: dict[str, Any]) -> str:
