@@ -55,7 +55,7 @@ def assert_refused_at_load(chart, message, start):
         ('<datamodel><data id="x" src="file:x"/></datamodel><state id="a"/>', "a local file"),
         ('<state id="a"><transition target="gone"/></state>', "no state 'gone'"),
         (later("<raise/>"), "the attribute 'event'"),
-        ('<state id="a">', "mismatched tag: line 1"),
+        ('<state id="a">', "tag mismatch: state line 1"),
         ("", "it has no state"),
     ],
 )

@@ -117,6 +117,7 @@ DOCUMENT = """<?xml version="1.0" encoding="{}"?>
         ("UTF-16", "utf-16", "\r\n"),
         ("ISO-8859-1", "latin-1", "\r"),
         ("windows-1252", "cp1252", "\r\n"),
+        ("GB18030", "gb18030", "\n"),
     ],
 )
 def test_a_file_loads_the_same_however_it_was_saved(declared, encoding, newline, start, tmp_path):
@@ -131,11 +132,4 @@ def test_a_file_in_another_encoding_than_it_declares_is_refused_with_the_place(s
     path = tmp_path / "chart.scxml"
     path.write_text(DOCUMENT.format("UTF-8"), encoding="cp1252")
     with pytest.raises(ChartError, match=r"chart\.scxml.*line 5"):
-        start(path)
-
-
-def test_a_multi_byte_encoding_is_refused_by_name(start, tmp_path):
-    path = tmp_path / "chart.scxml"
-    path.write_text(DOCUMENT.format("GB18030"), encoding="gb18030")
-    with pytest.raises(ChartError, match=r"chart\.scxml.*multi-byte encodings are not supported"):
         start(path)

@@ -12,8 +12,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
-from xml.etree.ElementTree import Element, ParseError, tostring
+from xml.etree.ElementTree import Element, tostring
 
+from lxml import etree
 from statemachine import StateChart
 from statemachine.exceptions import InvalidDefinition
 from statemachine.io import actions
@@ -37,7 +38,7 @@ def load_scxml(path: Path, trusted: bool) -> type[StateChart[Any]]:
         return _compile(path.read_bytes(), path, trusted)
     except KeyError as error:
         problem = f"it lacks the state or the attribute {error}."
-    except (OSError, ParseError, LookupError, ValueError, InvalidDefinition, ChartError) as error:
+    except (OSError, SyntaxError, LookupError, ValueError, InvalidDefinition, ChartError) as error:
         # The library follows its reason with a dump of the whole chart.
         cause = error.__cause__
         problem = f"it has no state {cause}." if isinstance(cause, KeyError) else str(error)
@@ -47,8 +48,9 @@ def load_scxml(path: Path, trusted: bool) -> type[StateChart[Any]]:
 
 @lru_cache(maxsize=128)
 def _compile(source: bytes, path: Path, trusted: bool) -> type[StateChart[Any]]:
-    # Given bytes, the XML parser honours a BOM and a declared encoding.
-    root = reader._fromstring_no_dtd(source)  # type: ignore[arg-type]
+    # lxml honours a BOM and any declared encoding; Python's own parser knows too few.
+    document = etree.fromstring(source, etree.XMLParser(resolve_entities=False)).getroottree()
+    root = reader._fromstring_no_dtd(etree.tostring(document, encoding="unicode"))
     evaluator = _Evaluator(trusted)
     for element in list(_elements(root)):
         _refuse_unstorable(element)
