@@ -13,7 +13,7 @@ SECTIONS = ["drain", "calls", "lateness", "recovery", "millions", "backlog", "ot
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=5, help="of each drain; calls get thrice that")
 parser.add_argument("--plot", metavar="FILE", help="draw the comparison with the peers")
 options = parser.parse_args()
 

@@ -46,7 +46,7 @@ def per_second(call, items):
     return len(items) / (time.perf_counter() - began)
 
 
-def calls(contender, count=1500):
+def calls(contender, count=600):
     """Calls a second, of each kind that the contender has."""
     contender.reset()
     targets([])

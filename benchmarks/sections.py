@@ -27,10 +27,11 @@ PACKAGES = ["django", "psycopg", "django-q2", "pgqueuer", "procrastinate", "djan
 class Bench:
     def __init__(self, rounds):
         call_command("migrate", run_syncdb=True, verbosity=0)
-        self.rounds = rounds
+        self.rounds, self.short_rounds = rounds, 3 * rounds
         self.ours, self.pgqueuer = Ours(), PGQueuer()
         self.pollers = [Procrastinate(), TasksDB(), Q2Schedule()]
         self.queues = [self.ours, self.pgqueuer, *self.pollers]
+        self.all = [*self.queues, Floor()]
         #: Each round's figure, by title, row and column.
         self.results = {}
 
@@ -43,18 +44,15 @@ class Bench:
         )
 
     def drain(self):
-        self._compare(
-            "Drain", {c.name: partial(measures.drain, c) for c in [*self.queues, Floor()]}
-        )
+        self._compare("Drain", {c.name: partial(measures.drain, c) for c in self.all})
 
     def calls(self):
-        self._compare(
-            "Calls", {c.name: partial(measures.calls, c) for c in [*self.queues, Floor()]}
-        )
+        rows = {c.name: partial(measures.calls, c) for c in self.all}
+        self._compare("Calls", rows, self.short_rounds)
 
     def lateness(self):
         precise = [self.ours, self.pgqueuer]
-        self._compare("Lateness", {c.name: partial(_lateness, c) for c in precise}, most=3)
+        self._compare("Lateness", {c.name: partial(_lateness, c) for c in precise}, rounds=3)
         # Those that are seconds late can share the machine, and one round.
         together = measures.lateness(*self.pollers, per_second=5, seconds=30)
         for poller, seconds in zip(self.pollers, together, strict=True):
@@ -62,7 +60,7 @@ class Bench:
                 column: [figure] for column, figure in _percentiles(seconds).items()
             }
         self._show("Lateness", only=[poller.name for poller in self.pollers])
-        self._compare("Idle", {c.name: partial(_idle, c) for c in precise}, most=1)
+        self._compare("Idle", {c.name: partial(_idle, c) for c in precise}, rounds=1)
 
     def recovery(self):
         self._compare("Recovery", {self.ours.name: partial(_recovery, self.ours)})
@@ -74,9 +72,9 @@ class Bench:
         crowded, database = OursAmongMillions(), databases.new_postgresql("millions")
         with databases.using(database):
             crowded.stock(1_000_000)
-        for title, measure, most in [
+        for title, measure, rounds in [
             ("Drain", measures.drain, None),
-            ("Calls", measures.calls, None),
+            ("Calls", measures.calls, self.short_rounds),
             ("Lateness", _lateness, 2),
             ("Recovery", _recovery, 3),
         ]:
@@ -84,7 +82,7 @@ class Bench:
                 "empty table": partial(measure, self.ours),
                 "two million rows": partial(_on, database, measure, crowded),
             }
-            self._compare(f"{title}, by table size", rows, most)
+            self._compare(f"{title}, by table size", rows, rounds)
 
     def backlog(self):
         rows = {
@@ -103,14 +101,16 @@ class Bench:
             "no-op": partial(drain, "noop"),
             "no-op, PGQueuer": partial(measures.drain, self.pgqueuer, "noop"),
         }
-        self._compare("Other drains", rows, most=3)
+        self._compare("Other drains", rows, rounds=3)
         half = median(self.results["Other drains"]["as above"]["rate"]) / 2
         rows = {
             "CONN_MAX_AGE=0": partial(_lateness, Ours(CONN_MAX_AGE=0)),
             f"at {half:.0f} a second": partial(_lateness, self.ours, per_second=half),
         }
-        self._compare("Other lateness", rows, most=2)
-        self._compare("Drain beside an open transaction", {"timers/s": self._old_snapshot}, most=1)
+        self._compare("Other lateness", rows, rounds=2)
+        self._compare(
+            "Drain beside an open transaction", {"timers/s": self._old_snapshot}, rounds=1
+        )
 
     def _old_snapshot(self):
         """The transaction's snapshot keeps every dead row of the drain from being cleared."""
@@ -123,9 +123,9 @@ class Bench:
         other.close()
         return rates
 
-    def _compare(self, title, rows, most=None):
+    def _compare(self, title, rows, rounds=None):
         results = self.results[title] = {name: defaultdict(list) for name in rows}
-        for number in range(min(self.rounds, most or self.rounds)):
+        for number in range(rounds or self.rounds):
             for name in reversed(rows) if number % 2 else rows:
                 for column, figure in rows[name]().items():
                     results[name][column].append(figure)
