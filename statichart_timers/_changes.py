@@ -14,7 +14,7 @@ from django.utils.translation import gettext, ngettext
 
 from ._store.states import PRUNABLE, State
 from .models import TimerQuerySet
-from .models._queryset import cancelled_late, reach_of
+from .models._queryset import cancelled_late, order_of, reach_of
 
 BATCH = 500
 
@@ -78,7 +78,7 @@ def apply(
     mutator, changed = expected.mutator, 0
     timers = timers.filter(affected_by(mutator))
     # In firing order, so that no timer is let go ahead of an earlier one of its scope.
-    ids = list(timers.order_by("run_at", "pk").values_list("pk", flat=True))
+    ids = list(timers.order_by(order_of(mutator), "pk").values_list("pk", flat=True))
     for start in range(0, len(ids), BATCH):
         with transaction.atomic(timers.db):
             batch = timers.filter(pk__in=ids[start : start + BATCH]).order_by("pk")

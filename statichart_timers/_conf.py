@@ -59,6 +59,11 @@ class Delivery:
         return backend
 
     @cached_property
+    def grace(self) -> timedelta:
+        with _reading(f"the backend of {self._where}", example="grace = '60s'"):
+            return parse_duration(getattr(self.backend, "grace", None) or "0s", field="grace")
+
+    @cached_property
     def backoff(self) -> Callable[[int], timedelta]:
         backoff: Callable[[int], timedelta] = _load(self._where, self._entry, "BACKOFF")
         return backoff

@@ -46,7 +46,7 @@ class DeliveryBackend(ABC):
     """Hands fired timers to their machines. One instance per alias serves a whole process."""
 
     #: How long clusters leave a due timer to some other process that delivers for this backend.
-    grace: timedelta = timedelta(0)
+    grace: Duration = timedelta(0)
 
     @abstractmethod
     def deliver(self, scope: str, effect: SendDelayed) -> Answer:

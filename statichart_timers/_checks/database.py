@@ -7,6 +7,7 @@ from typing import Any
 from django.apps import apps
 from django.core.checks import CheckMessage, Error, Warning
 from django.db import connections, router
+from django.db.models import ManyToOneRel
 
 from .._conf import DELIVERY_DEFAULTS, BadSetting, config
 from .._store import STORES, store_for
@@ -56,6 +57,22 @@ def check_server_isolation(
         if alias in (databases or ())
         and connections[alias].vendor == "postgresql"
         and store_for(alias).query("SHOW default_transaction_isolation") != [("read committed",)]
+    ]
+
+
+def check_relations(**_: object) -> list[CheckMessage]:
+    """Pruning deletes in SQL, and a foreign key's constraint would refuse whole batches."""
+    timer = apps.get_model("statichart_timers", "TimerJob")
+    return [
+        Error(
+            "A foreign key to TimerJob would stop finished timers from being pruned.",
+            hint="Find the timer by its scope and send id, or add "
+            "db_constraint=False, on_delete=models.DO_NOTHING.",
+            obj=relation.field,
+            id="statichart_timers.E006",
+        )
+        for relation in timer._meta.get_fields(include_hidden=True)
+        if isinstance(relation, ManyToOneRel) and relation.field.db_constraint  # type: ignore[attr-defined]
     ]
 
 

@@ -28,9 +28,8 @@ def _misspelt_name() -> Iterator[CheckMessage]:
 
 def _unloadable(loaded: Config) -> Iterator[CheckMessage]:
     parts: list[tuple[object, str]] = [(loaded, "codec")]
-    parts += [
-        (each, part) for each in loaded.deliveries.values() for part in ("backend", "backoff")
-    ]
+    # Reading a delivery's grace builds its backend.
+    parts += [(each, part) for each in loaded.deliveries.values() for part in ("grace", "backoff")]
     for owner, part in parts:
         try:
             getattr(owner, part)

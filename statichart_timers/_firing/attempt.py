@@ -95,7 +95,7 @@ def _deliver(store: Store, job: TimerJob, limit: TimeLimit) -> Attempt:
         delivering.reset(outside)
     # An alarm can cut short the exit from an `atomic()`.
     del connection.atomic_blocks[depth:], connection.savepoint_ids[savepoints:]
-    callbacks = _take_callbacks(connection, earlier_callbacks)
+    callbacks = take_callbacks(connection, earlier_callbacks)
     if attempt.commits:
         attempt.callbacks = callbacks
     return attempt
@@ -139,10 +139,11 @@ def _after_commit(connection: BaseDatabaseWrapper, attempt: Attempt, limit: Time
         except BaseException:
             logger.exception("A callback failed after %s was %s.", attempt.job, attempt.job.state)
         # Inside a test's transaction, a callback's own callbacks would wait for ever.
-        waiting += _take_callbacks(connection, earlier_callbacks)
+        waiting += take_callbacks(connection, earlier_callbacks)
 
 
-def _take_callbacks(connection: BaseDatabaseWrapper, start: int) -> list[Callback]:
+def take_callbacks(connection: BaseDatabaseWrapper, start: int) -> list[Callback]:
+    """Take the `on_commit` callbacks from the `start`th on, so that Django does not run them."""
     callbacks = [callback for _, callback, _ in connection.run_on_commit[start:]]
     del connection.run_on_commit[start:]
     return callbacks

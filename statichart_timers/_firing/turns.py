@@ -4,7 +4,10 @@ import time
 from collections import defaultdict
 
 TURN = 0.1  # seconds of delivering, after which a scope rests until the round ends
-LONGEST_ROUND = 5.0  # a large backlog must not keep a busy scope waiting either
+# A large backlog must not keep a busy scope waiting either. Only the scopes that have not used up
+# a turn count towards this, or one slow delivery would end the round that should rest its scope.
+LONGEST_ROUND = 5.0
+MOST_RESTING = 200  # each claim carries the list
 
 
 class Turns:
@@ -13,12 +16,12 @@ class Turns:
     def __init__(self) -> None:
         self.resting: list[str] = []
         self._spent: defaultdict[str, float] = defaultdict(float)
-        self._round_began = self._last_charge = time.monotonic()
+        self._last_charge = time.monotonic()
 
     def resume(self) -> None:
         """Firing starts again. The time since the last delivery is nobody's."""
         self._last_charge = time.monotonic()
-        if self._last_charge - self._round_began > LONGEST_ROUND:
+        if sum(self._spent.values()) > LONGEST_ROUND or len(self.resting) >= MOST_RESTING:
             self.new_round()
 
     def charge(self, scope: str) -> None:
@@ -27,8 +30,8 @@ class Turns:
         self._last_charge = now
         if self._spent[scope] >= TURN:
             self.resting.append(scope)
+            del self._spent[scope]
 
     def new_round(self) -> None:
         self.resting.clear()
         self._spent.clear()
-        self._round_began = time.monotonic()

@@ -16,6 +16,7 @@ from ..models import TimerJob
 from ..models._fields import DatabaseNow
 from ..models._late_cancel import LateCancel
 from . import verdicts
+from .outage import Outage
 from .time_limit import SERVER_GRACE
 
 EVERY = 1.0
@@ -28,6 +29,7 @@ class Upkeep:
     def __init__(self, database: str) -> None:
         self._database = database
         self._next_run = self._next_prune = 0.0
+        self._pruning = Outage("prune finished timers")
 
     def run_if_due(self) -> None:
         if time.monotonic() < self._next_run:
@@ -36,8 +38,11 @@ class Upkeep:
         store = store_for(self._database)
         rescue(store)
         settle_late_cancels(self._database)
-        if time.monotonic() >= self._next_prune and _prune(store):
+        if time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + PRUNE_EVERY
+            with self._pruning.survived():  # firing must not depend on it
+                if not _prune(store):
+                    self._next_prune = 0.0
 
 
 def rescue(store: Store) -> None:

@@ -30,8 +30,8 @@ def cluster_reach(queues: Sequence[str] | None) -> Reach:
     waits = {}
     for alias, delivery in config().deliveries.items():
         with suppress(ImproperlyConfigured):  # each of its timers reports that when it is tried
-            if grace := getattr(delivery.backend, "grace", None):
-                waits[alias] = grace.total_seconds()
+            if delivery.grace:
+                waits[alias] = delivery.grace.total_seconds()
     return Reach(queues=queues, waits={"": 0, **waits} if waits else None)
 
 

@@ -186,8 +186,12 @@ class PostgreSQLStore(Store):
         with self.connection.wrap_database_errors:
             cursor = ClientCursor(self.connection.connection)
             cursor.execute("; ".join(statements), params)
-            position = cursor.set_result(len(first)).fetchone()
-            held = cursor.set_result(-2).fetchone()
+            answers = {}
+            for statement in statements:
+                if statement in (_CLAIM, _HOLD):
+                    answers[statement] = cursor.fetchone()
+                cursor.nextset()
+        position, held = answers[_CLAIM], answers[_HOLD]
         if position is None or held is None:
             return None
         sweep.after = position

@@ -1,6 +1,10 @@
+from typing import Any
+
 from django.db import connections, router, transaction
+from django.db.models import QuerySet
 
 from .._effects import SendDelayed, fired_event
+from .._firing.attempt import take_callbacks
 from .._seam import Answer, Delivered, DeliveryBackend, Discarded, current_timer
 from ..models import TimerHost, TimerJob
 from ..models._host import host_row
@@ -13,19 +17,28 @@ class ModelDelivery(DeliveryBackend):
         job = current_timer()
         timers_database = (job and job._state.db) or router.db_for_write(TimerJob)
         rows = host_row(scope, timers_database)
-        # The weaker lock still excludes every other writer, and lets foreign keys be checked.
-        no_key = connections[rows.db].features.has_select_for_no_key_update
+        if rows.db == timers_database:
+            with transaction.atomic(rows.db, savepoint=False):
+                return self._hand_over(rows, job, scope, effect)
         # A host on another database gets a transaction there, which commits before the timer's.
-        with transaction.atomic(rows.db, savepoint=rows.db != timers_database):
-            host = next(iter(rows.order_by().select_for_update(no_key=no_key)), None)
-            answer = self._hand_over(host, job, scope, effect)
-            if rows.db != timers_database and not isinstance(answer, Delivered | Discarded):
+        with transaction.atomic(rows.db):
+            earlier_callbacks = len(connections[rows.db].run_on_commit)
+            answer = self._hand_over(rows, job, scope, effect)
+            callbacks = take_callbacks(connections[rows.db], earlier_callbacks)
+            if not isinstance(answer, Delivered | Discarded):
                 transaction.set_rollback(True, using=rows.db)
+                return answer
+        # They wait for the timer's commit, or one that raised would have the delivery repeated.
+        for callback in callbacks:
+            transaction.on_commit(callback, using=timers_database)
         return answer
 
     def _hand_over(
-        self, host: TimerHost | None, job: TimerJob | None, scope: str, effect: SendDelayed
+        self, rows: QuerySet[Any], job: TimerJob | None, scope: str, effect: SendDelayed
     ) -> Answer:
+        # The weaker lock still excludes every other writer, and lets foreign keys be checked.
+        no_key = connections[rows.db].features.has_select_for_no_key_update
+        host: TimerHost | None = next(iter(rows.order_by().select_for_update(no_key=no_key)), None)
         if host is None:
             return Discarded("terminated")
         if (status := host.timer_status()) != "active":

@@ -1,7 +1,7 @@
 """Turning a caller's arguments into what the store takes, or into `InvalidTimer`."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from django.conf import settings
 
@@ -48,7 +48,7 @@ def deadline(after: Duration | None, at: datetime | None) -> tuple[int, datetime
         raise InvalidTimer(f"at must be aware while USE_TZ is on, and {at} has no time zone.")
     try:
         moment = clock.to_utc(at)
-        in_range = _EARLIEST <= moment <= datetime.now(UTC) + MAX_DELAY + timedelta(hours=1)
+        in_range = _EARLIEST <= moment <= datetime.now(UTC) + MAX_DELAY
     except OverflowError:
         in_range = False
     if not in_range:

@@ -66,6 +66,12 @@ class TimerHost:
         database = router.db_for_write(type(row), instance=row)
         if database == router.db_for_write(type(row)):
             return HostTimers(self.timer_scope, TimerJob.objects)
+        if database == router.db_for_write(TimerJob):
+            raise InvalidTimer(
+                f"scope {self.timer_scope!r} would name another row: this one is on {database!r}, "
+                f"whose timers go to the {type(row).__name__} rows on "
+                f"{router.db_for_write(type(row))!r}."
+            )
         # A row that was put on another database keeps its timers beside it.
         return HostTimers(self.timer_scope, TimerJob.objects.db_manager(database))
 

@@ -12,8 +12,8 @@ from django.utils.translation import gettext_lazy as _
 from .. import _payload
 from .._conf import config
 from .._effects import SendDelayed
-from .._limits import MAX_CALLER_ORDINAL, MAX_NAME_LENGTH
-from .._store import store_for
+from .._limits import MAX_CALLER_ORDINAL, MAX_DELAY_MS, MAX_NAME_LENGTH
+from .._store import clock, store_for
 from .._store.states import FINISHED, PENDING, READY, SIDELINED, State
 from ._fields import InstantField, NameField
 from ._manager import TimerManager
@@ -120,7 +120,7 @@ class TimerJob(models.Model):
         data, caller_context = _payload.unpack(bytes(self.payload), config().codec)
         return SendDelayed(
             event=self.event,
-            delay_ms=self.delay_ms,
+            delay_ms=min(self.delay_ms, MAX_DELAY_MS),  # `at` is checked by the caller's clock
             send_id=self.send_id,
             ordinal=self.ordinal,
             data=data,
@@ -131,7 +131,12 @@ class TimerJob(models.Model):
     @property
     def idempotency_key(self) -> str:
         """The dedup key as a UUID string: the same on every attempt, and safe in an HTTP header."""
-        return str(uuid.uuid5(_IDEMPOTENCY_NAMESPACE, f"{self.ordinal}:{self.scope}"))
+        ordinal = str(self.ordinal)
+        if self.ordinal > MAX_CALLER_ORDINAL:
+            # `arm` counts with the table's ids, which `loaddata` sets back to the highest one left.
+            # `dumpdata` keeps milliseconds.
+            ordinal += f"@{clock.to_utc(self.created_at).isoformat(timespec='milliseconds')}"
+        return str(uuid.uuid5(_IDEMPOTENCY_NAMESPACE, f"{ordinal}:{self.scope}"))
 
     def cancel_requested(self) -> bool:
         """Whether a `cancel` or an `arm` has come while this timer was executing."""

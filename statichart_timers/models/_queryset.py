@@ -1,6 +1,11 @@
 """Finding timers by state, and the changes that an operator can make to them."""
 
-from collections.abc import Callable
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from django.db import models, transaction
@@ -9,6 +14,7 @@ from django.db.models.functions import Least
 
 from .. import signals
 from .._announce import announce
+from .._store import store_for
 from .._store.states import PENDING, READY, State
 from ._fields import DatabaseNow, Elapsed, InstantField
 from ._late_cancel import LateCancel
@@ -43,6 +49,11 @@ def reach_of(mutator: str) -> Q:
     }[mutator] & ~cancelled_late()
 
 
+def order_of(mutator: str) -> str:
+    """The column whose order a mutator keeps. A failed timer's `run_at` holds back-off's jitter."""
+    return "due_at" if mutator == "retry" else "run_at"
+
+
 class TimerQuerySet(models.QuerySet["TimerJob"]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -66,8 +77,7 @@ class TimerQuerySet(models.QuerySet["TimerJob"]):
         live = self._unsliced()._uncancelled(*PENDING, State.EXECUTING)
         with transaction.atomic(self.db):
             ids = list(live.order_by("pk").values_list("pk", flat=True))
-            chunks = (ids[start : start + _CHUNK] for start in range(0, len(ids), _CHUNK))
-            return sum(self._all().filter(pk__in=chunk)._cancel() for chunk in chunks)
+            return sum(some._cancel() for some in self._in_chunks(ids))
 
     @_mutator
     def suspend(self) -> int:
@@ -95,16 +105,44 @@ class TimerQuerySet(models.QuerySet["TimerJob"]):
     @_mutator
     def retry(self) -> int:
         """Give failed timers new attempts, unless their key was cancelled or armed since."""
-        failed = self._unsliced().filter(reach_of("retry"))
-        return failed.update(
-            state=State.AVAILABLE, attempts=0, run_at=DatabaseNow(), finished_at=None
-        )
+        with transaction.atomic(self.db):
+            return sum(
+                some.update(state=State.AVAILABLE, attempts=0, run_at=now, finished_at=None)
+                for some, now in self._lined_up("retry")
+            )
 
     @_mutator
     def make_due(self) -> int:
         """Fire scheduled and retryable timers now. `due_at` keeps the original deadline."""
-        waiting = self._unsliced().filter(reach_of("make_due"))
-        return waiting.update(state=State.AVAILABLE, run_at=Least("run_at", DatabaseNow()))
+        with transaction.atomic(self.db):
+            return sum(
+                some.update(state=State.AVAILABLE, run_at=Least("run_at", now))
+                for some, now in self._lined_up("make_due")
+            )
+
+    def _lined_up(self, mutator: str) -> Iterator[tuple[Self, Value]]:
+        """The timers that a mutator makes due, in groups, each with the instant to give it.
+
+        That is now, less a microsecond wherever a tie, which goes by id, would reorder a scope.
+        """
+        timers = self._unsliced().filter(reach_of(mutator))
+        last_first = timers.order_by("scope", f"-{order_of(mutator)}", "-pk")
+        ids_by_lead = defaultdict(list)
+        for _, of_scope in groupby(last_first.values_list("scope", "pk"), itemgetter(0)):
+            lead, follower = 0, math.inf
+            for _, pk in of_scope:
+                lead += pk > follower
+                ids_by_lead[lead].append(pk)
+                follower = pk
+        now = store_for(self.db).now()
+        for lead, ids in ids_by_lead.items():
+            instant = Value(now - timedelta(microseconds=lead), InstantField())
+            for some in self._in_chunks(ids):
+                yield some.filter(reach_of(mutator)), instant
+
+    def _in_chunks(self, ids: list[int]) -> Iterator[Self]:
+        for start in range(0, len(ids), _CHUNK):
+            yield self._all().filter(pk__in=ids[start : start + _CHUNK])
 
     def _uncancelled(self, *states: str) -> Self:
         return self.filter(~cancelled_late(), state__in=states)

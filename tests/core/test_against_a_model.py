@@ -21,7 +21,8 @@ class Timer:
     scope: str
     send_id: str
     ordinal: int | None
-    run_at: int
+    due_at: int
+    run_at: float
     fails: bool
     state: str = "scheduled"
     attempts: int = 0
@@ -43,7 +44,8 @@ class Model:
     def schedule(self, scope, send_id, ordinal, delay, fails):
         conflict = any((each.scope, each.ordinal) == (scope, ordinal) for each in self.timers)
         if not conflict:
-            self.timers.append(Timer(scope, send_id, ordinal, self.now + delay, fails))
+            due_at = self.now + delay
+            self.timers.append(Timer(scope, send_id, ordinal, due_at, due_at, fails))
         return conflict
 
     def arm(self, scope, send_id, delay, fails, once):
@@ -54,8 +56,9 @@ class Model:
         self.cancel(scope, send_id)
         armed = next((each for each in pending if each.ordinal is None and not each.tried), None)
         if armed is None:
-            self.timers.append(armed := Timer(scope, send_id, None, 0, fails))
-        armed.state, armed.run_at, armed.fails = state, self.now + delay, fails
+            self.timers.append(armed := Timer(scope, send_id, None, 0, 0, fails))
+        armed.state, armed.fails = state, fails
+        armed.due_at = armed.run_at = self.now + delay
         return False
 
     def cancel(self, scope, send_id):
@@ -74,8 +77,10 @@ class Model:
 
     def retry(self, scope):
         failed = [each for each in self.where(["failed"], scope) if not each.superseded]
-        for each in failed:
-            each.attempts, each.run_at = 0, self.now
+        run_at, follower = self.now, len(failed)
+        for index in sorted(range(len(failed)), key=lambda n: (failed[n].due_at, n), reverse=True):
+            run_at -= (index > follower) / 10**6  # or the tie would go to the older row
+            failed[index].attempts, failed[index].run_at, follower = 0, run_at, index
         return self.move(failed, "available")
 
     def advance(self, seconds):
@@ -149,9 +154,12 @@ def test_any_sequence_of_calls_does_what_the_model_does(sequence):
         for name, *arguments in sequence:
             assert getattr(real, name)(*arguments) == getattr(model, name)(*arguments)
             assert [
-                (job.scope, job.send_id, job.state, job.attempts, (job.run_at - start).seconds)
+                (job.scope, job.send_id, job.state, job.attempts, job.run_at - start)
                 for job in TimerJob.objects.order_by("pk")
-            ] == [(t.scope, t.send_id, t.state, t.attempts, t.run_at) for t in model.timers]
+            ] == [
+                (t.scope, t.send_id, t.state, t.attempts, timedelta(seconds=t.run_at))
+                for t in model.timers
+            ]
         counts = {scope: len(model.where(PENDING, scope)) for scope in "ab"}
         assert TimerJob.objects.pending_for(["a", "b"]) == counts
         transaction.set_rollback(True)

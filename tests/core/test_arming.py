@@ -1,8 +1,11 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.core import serializers
 from django.db import transaction
+from django.utils import timezone
 
+from statichart_timers import InvalidTimer
 from statichart_timers.models import TimerJob
 from tests.support.timers import effect, fire, fresh, together
 
@@ -99,3 +102,18 @@ def test_one_transaction_can_arm_more_timers_than_the_server_has_lock_slots():
         for n in range(16_000):
             timers.arm(f"s{n}", "t", after="1h")
     assert timers.count() == 16_000
+
+
+def test_an_ordinal_that_a_restored_database_mints_again_has_a_new_idempotency_key():
+    job = timers.arm("s", "charge", after="1h")
+    [restored] = serializers.deserialize("json", serializers.serialize("json", [job]))
+    assert restored.object.idempotency_key == job.idempotency_key
+    restored.object.created_at += timedelta(days=30)
+    assert restored.object.idempotency_key != job.idempotency_key
+
+
+def test_at_reaches_as_far_as_after_and_no_further():
+    furthest = timezone.now() + timedelta(days=36_525)
+    assert timers.arm("s", "e", at=furthest).effect.event == "e"
+    with pytest.raises(InvalidTimer, match="100 years"):
+        timers.arm("s", "e", at=furthest + timedelta(minutes=30))

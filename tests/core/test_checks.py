@@ -2,9 +2,10 @@ import pytest
 from django.core.checks import run_checks
 from django.db import connection
 
+from tests.apps.core.script import ScriptDelivery
 from tests.settings import SQLITE_OPTIONS
 from tests.support.processes import Command
-from tests.support.timers import deliveries
+from tests.support.timers import deliveries, fire, fresh, scripted
 
 BROKER = "statichart_timers.broker.TimerBroker"
 
@@ -48,6 +49,38 @@ def test_good_settings_pass():
 def test_a_bad_setting_is_named(setting, check_id, text, settings):
     settings.STATICHART_TIMERS = setting
     assert_only(check_id, text)
+
+
+class Patient(ScriptDelivery):
+    def __init__(self, grace):
+        self.grace = grace
+
+
+def test_a_backends_grace_is_a_duration(db, settings):
+    settings.STATICHART_TIMERS = deliveries(BACKEND=Patient, OPTIONS={"grace": 60})
+    assert_only("E002", "bare number")
+    settings.STATICHART_TIMERS = deliveries(BACKEND=Patient, OPTIONS={"grace": "60s"})
+    job = scripted()
+    fire()
+    assert (messages(), fresh(job).state) == ([], "scheduled")
+
+
+@pytest.mark.parametrize(("constraint", "exit_code"), [(True, 1), (False, 0)])
+def test_a_foreign_key_that_would_stop_pruning_is_named(constraint, exit_code):
+    program = f"""
+from django.core.management import call_command
+from django.db import models
+class Pin(models.Model):
+    job = models.ForeignKey(
+        "statichart_timers.TimerJob", models.DO_NOTHING,
+        related_name="+", db_constraint={constraint})
+    class Meta:
+        app_label = "core"
+call_command("check", "--tag", "statichart_timers")
+"""
+    with Command("shell", "--command", program) as check:
+        assert check.wait() == exit_code
+        assert ("core.Pin.job: (statichart_timers.E006)" in check.log) is constraint
 
 
 def test_a_misspelling_of_the_settings_own_name_is_noticed(settings):

@@ -7,16 +7,11 @@ from django.db import IntegrityError, connection
 from statichart_timers import Delivered, DeliveryBackend, Event, current_timer, fired_event
 from statichart_timers.models import TimerJob
 from statichart_timers.testing import TimerClock
-from tests.apps.core.models import Effect
-from tests.support.timers import deliveries, effect, fire, fresh, in_thread, scripted
+from tests.support.timers import deliveries, effect, effects, fire, fresh, in_thread, scripted
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.django_db(transaction=True)
 timers = TimerJob.objects
-
-
-def fired_order():
-    return list(Effect.objects.order_by("pk").values_list("job_id", flat=True))
 
 
 def test_the_event_has_the_fields_of_scxml():
@@ -63,7 +58,7 @@ def test_a_discard_commits_and_stores_the_hosts_word():
     job = scripted("s", ["discard", "halted"])
     fire()
     assert (fresh(job).state, fresh(job).discard_status) == ("discarded", "halted")
-    assert fired_order() == [job.pk]
+    assert effects() == [job.pk]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +94,7 @@ def test_a_failure_rolls_back_spends_an_attempt_and_spares_its_neighbours(steps,
     assert failed.run_at - failed.attempted_at >= timedelta(seconds=2)
     assert error in failed.last_error
     assert len(failed.last_error) <= 8000
-    assert fired_order() == [before.pk, after.pk]
+    assert effects() == [before.pk, after.pk]
     assert (fresh(before).attempts, fresh(after).attempts) == (1, 1)
 
 
@@ -130,7 +125,7 @@ def test_a_snooze_rolls_back_and_spends_no_attempt(settings):
         assert len(clock.advance("10m")) == 3
         job = fresh(job)
         assert (job.state, job.attempts, job.due_at) == ("scheduled", 0, job.created_at)
-        assert (job.run_at, fired_order()) == (clock.now() + timedelta(minutes=5), [])
+        assert (job.run_at, effects()) == (clock.now() + timedelta(minutes=5), [])
 
 
 def test_a_removed_alias_is_retried_and_fires_once_it_is_back(settings):
@@ -152,7 +147,7 @@ def test_a_failing_on_commit_callback_is_logged_and_harms_nothing(step, tmp_path
     job = scripted("s", ["after_commit", *step], ["after_commit", "note", str(notes)])
     fire()
     fire()
-    assert (fresh(job).state, fired_order()) == ("delivered", [job.pk])
+    assert (fresh(job).state, effects()) == ("delivered", [job.pk])
     assert len(notes.read_text().split()) == 1
     assert [bool(record.exc_info) for record in caplog.records] == [True]
 
@@ -162,7 +157,7 @@ def test_the_callbacks_of_a_delivery_that_rolls_back_never_run(step, tmp_path):
     scripted("a", ["after_commit", "note", str(tmp_path / "notes")], step)
     other = scripted("b")
     fire()
-    assert (fired_order(), list(tmp_path.iterdir())) == ([other.pk], [])
+    assert (effects(), list(tmp_path.iterdir())) == ([other.pk], [])
 
 
 def test_no_timer_is_claimed_while_callbacks_run(tmp_path):
@@ -182,7 +177,7 @@ def test_timers_fire_in_due_order_with_ties_in_the_order_scheduled():
         pairs = [(scope, effect(ordinal=n, delay_ms=ms)) for scope, n, ms in delays]
         jobs = timers.schedule_many(pairs, delivery="script")
         clock.advance("1s")
-    assert fired_order() == [jobs[n].pk for n in (1, 3, 2, 0)]
+    assert effects() == [jobs[n].pk for n in (1, 3, 2, 0)]
 
 
 def test_a_timer_that_backs_off_snoozes_or_is_suspended_holds_up_no_other():
@@ -191,7 +186,7 @@ def test_a_timer_that_backs_off_snoozes_or_is_suspended_holds_up_no_other():
     timers.filter(ordinal=3).suspend()
     last = scripted("s", ordinal=4)
     fire()
-    assert fired_order() == [last.pk]
+    assert effects() == [last.pk]
 
 
 def test_a_busy_scope_gives_way_to_others():
@@ -199,8 +194,8 @@ def test_a_busy_scope_gives_way_to_others():
         scripted("busy", ["sleep", 0.03], ordinal=ordinal)
     other = scripted("other")
     fire()
-    assert len(fired_order()) == 21
-    assert fired_order().index(other.pk) <= 4
+    assert len(effects()) == 21
+    assert effects().index(other.pk) <= 4
 
 
 def test_the_database_itself_allows_one_executing_timer_per_scope():
@@ -240,4 +235,12 @@ def test_a_delivery_leaves_no_setting_on_the_connection_and_commits_durably():
     guard = "SELECT 1 / (current_setting('synchronous_commit') = 'on')::int"
     jobs = [scripted(scope, ["sql", guard]) for scope in "ab"]
     fire()
-    assert (current(), fired_order()) == (before, [job.pk for job in jobs])
+    assert (current(), effects()) == (before, [job.pk for job in jobs])
+
+
+def test_a_scope_whose_deliveries_outlast_a_round_holds_up_no_other(monkeypatch):
+    monkeypatch.setattr("statichart_timers._firing.turns.LONGEST_ROUND", 0.3)
+    slow = [scripted("slow", ["sleep", 0.6], ordinal=n).pk for n in (1, 2)]
+    other = scripted("other").pk
+    fire()
+    assert effects() == [slow[0], other, slow[1]]

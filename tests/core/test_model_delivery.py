@@ -121,6 +121,35 @@ def test_a_row_on_another_database_keeps_its_timers_beside_it(device):
     assert (times_offline(device), times_offline(twin)) == (0, 1)
 
 
+class DevicesElsewhere:
+    def db_for_write(self, model, instance=None, **_):
+        if model is Device:
+            return (instance and instance._state.db) or "other"
+        return None
+
+
+@pytest.mark.django_db(databases=["default", "other"], transaction=True)
+@pytest.mark.parametrize(
+    ("event", "state", "times"), [("notify", "delivered", 1), ("hesitate", "scheduled", 0)]
+)
+def test_a_host_routed_elsewhere_commits_only_with_a_delivery(
+    event, state, times, settings, caplog
+):
+    settings.DATABASE_ROUTERS = [DevicesElsewhere()]
+    device = Device.objects.create()
+    job = device.timers.arm(event, after="0s")
+    fire()
+    assert (device._state.db, job._state.db) == ("other", "default")
+    assert (fresh(job).state, times_offline(device)) == (state, times)
+    assert caplog.text.count("A callback failed") == times
+
+
+def test_a_row_that_its_scope_would_not_find_is_refused(device, settings):
+    settings.DATABASE_ROUTERS = [DevicesElsewhere()]
+    with pytest.raises(InvalidTimer, match="would name another row"):
+        device.timers.arm("offline", after="0s")
+
+
 def test_a_subclass_may_override_a_handler_or_take_its_event():
     class Base(TimerHost):
         @timer_handler("a")

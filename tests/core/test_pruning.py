@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from statichart_timers.models import TimerJob, TimerState
 from tests.apps.core.models import Effect
+from tests.support.sql import sql
 from tests.support.timers import deliveries, effect, fire, scripted
 from tests.support.waiting import wait_until
 
@@ -34,6 +35,21 @@ def test_the_retention_is_the_replay_window(retention, conflict, settings):
     finish_long_ago(timers.all())
     fire()
     assert scripted().conflict is conflict
+
+
+@pytest.mark.django_db(transaction=True)
+def test_timers_fire_though_pruning_fails(caplog):
+    old = scripted("old")
+    finish_long_ago(timers.all())
+    sql(f"CREATE TABLE pin (job_id bigint REFERENCES {TimerJob._meta.db_table} (id))")
+    try:
+        sql(f"INSERT INTO pin VALUES ({old.pk})")
+        scripted("new")
+        fire()
+    finally:
+        sql("DROP TABLE pin")
+    assert timers.get(scope="new").state == "delivered"
+    assert "Cannot prune finished timers" in caplog.text
 
 
 def test_two_clusters_prune_as_fast_as_their_workers_fire(start_cluster, settings):

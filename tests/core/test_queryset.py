@@ -4,7 +4,7 @@ import pytest
 
 from statichart_timers.models import TimerJob, TimerState
 from statichart_timers.testing import TimerClock
-from tests.support.timers import deliveries, effect, fire, fresh, scripted
+from tests.support.timers import deliveries, effect, effects, fire, fresh, scripted
 
 pytestmark = pytest.mark.django_db
 timers = TimerJob.objects
@@ -84,3 +84,19 @@ def test_retry_gives_a_failed_timer_all_its_attempts_again(settings):
         for _ in range(2):
             assert [job.state for job in clock.advance("1m")] == ["retryable", "failed"]
             assert timers.failed().retry() == 1
+
+
+@pytest.mark.parametrize("mutator", ["make_due", "retry"])
+def test_timers_that_are_made_due_together_keep_their_order(mutator):
+    jobs = [
+        scripted(scope, ordinal=ordinal, delay_ms=hours * 3_600_000)
+        for ordinal, hours in enumerate([3, 1, 4, 5, 2], start=1)
+        for scope in "ab"
+    ]
+    if mutator == "retry":
+        timers.update(state="failed", run_at=jobs[0].run_at)
+    assert getattr(timers.all(), mutator)() == len(jobs)
+    fire()
+    for scope in "ab":
+        ordinals = {job.pk: job.ordinal for job in jobs if job.scope == scope}
+        assert [ordinals[pk] for pk in effects() if pk in ordinals] == [2, 5, 1, 3, 4]

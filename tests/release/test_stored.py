@@ -87,6 +87,7 @@ def test_timers_fire_or_stay_as_their_state_says(clock):
 
 
 def test_stored_keys_still_hold(clock):
+    assert jobs()["armed"].idempotency_key == "06415bea-202b-514c-998d-c38488ba84bd"
     replay = SendDelayed(event="tick", delay_ms=0, send_id="t", ordinal=1)
     assert TimerJob.objects.schedule("delivered", replay, delivery="plain").conflict
     assert TimerJob.objects.cancel("scheduled", "t") == 1

@@ -1,6 +1,6 @@
 import uuid
 
-from django.db import models
+from django.db import models, transaction
 
 from statichart_timers import Discarded, Snooze
 from statichart_timers.models import TimerHost, timer_handler
@@ -45,6 +45,11 @@ class Device(TimerHost, models.Model):
     def hesitate(self, event):
         self.go_offline(event)
         return Snooze("5m")
+
+    @timer_handler("notify")
+    def notify(self, event):
+        self.go_offline(event)
+        transaction.on_commit(lambda: 1 / 0, using=self._state.db)
 
     @timer_handler("decline")
     def decline(self, event):
