@@ -13,6 +13,7 @@ from django.db.models import Count, Max, Min
 from tests.support.sql import sql
 from tests.support.waiting import wait_until
 
+from .contenders import empty
 from .work.models import Target
 
 WARM_UP = 0.7  # seconds of a drain that are not counted
@@ -24,7 +25,7 @@ def some_keys(count):
 
 
 def targets(keys):
-    sql("DELETE FROM work_target" if connection.vendor == "sqlite" else "TRUNCATE work_target")
+    empty("work_target")
     Target.objects.bulk_create((Target(pk=key) for key in keys), batch_size=5000)
     sql("ANALYZE work_target")
     return keys

@@ -1,10 +1,16 @@
 """One interface over each system that is measured."""
 
+from django.core.management.color import no_style
 from django.db import connection, transaction
 
 from tests.support.processes import Command
 
 AN_HOUR = 3600
+
+
+def empty(*tables):
+    statements = connection.ops.sql_flush(no_style(), tables, allow_cascade=True)
+    connection.ops.execute_sql_flush(statements)
 
 
 class Contender:
@@ -13,9 +19,7 @@ class Contender:
     backlog = 10_000  # more than it drains in one measurement
 
     def reset(self):
-        with connection.cursor() as cursor:
-            for table in self.tables:
-                cursor.execute(f"TRUNCATE {table} CASCADE")
+        empty(*self.tables)
 
     def schedule(self, keys, delay=AN_HOUR, kind="update"):
         """One call and one commit for each key. Return what `cancel` needs."""

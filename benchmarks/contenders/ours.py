@@ -6,6 +6,7 @@ from statichart_timers.models import TimerJob
 from tests.support.processes import Command
 
 from . import AN_HOUR, Contender
+from .q2 import Q2Schedule
 
 timers = TimerJob.objects
 
@@ -26,7 +27,8 @@ def effect(delay, kind):
 
 class Ours(Contender):
     name = "statichart_timers"
-    tables = [TimerJob._meta.db_table]
+    # Our cluster would also run whatever the last measurement of django-q2 left behind.
+    tables = [TimerJob._meta.db_table, *Q2Schedule.tables]
 
     def __init__(self, name=None, **database):
         self.name = name or self.name
