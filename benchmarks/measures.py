@@ -127,7 +127,7 @@ def lateness(*contenders, per_second=10, seconds=10):
     ]
 
 
-def idle_transactions(contender, seconds=10):
+def idle_transactions(contender, seconds=30):
     def so_far():
         return sql(
             "SELECT xact_commit + xact_rollback FROM pg_stat_database "
@@ -137,7 +137,7 @@ def idle_transactions(contender, seconds=10):
     contender.reset()
     connection.close()  # which reports this process's own
     with running(contender):
-        time.sleep(4)
+        time.sleep(15)  # a quiet connection reports the transactions of its start 10 s late
         before = so_far()
         time.sleep(seconds)
         return (so_far() - before) / seconds

@@ -35,7 +35,8 @@ END $$;
 CREATE OR REPLACE FUNCTION statichart_timers_cancel(
     p_scope text, p_send_id text, p_spare bigint, p_now timestamptz
 ) RETURNS TABLE (cancelled_id bigint, was_suspended boolean)
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     seen record;
 BEGIN
@@ -72,7 +73,8 @@ CREATE OR REPLACE FUNCTION statichart_timers_arm(
     p_delay_ms bigint, p_id_from_author boolean, p_payload bytea, p_at timestamptz, p_once boolean,
     p_now timestamptz
 ) RETURNS TABLE (job statichart_timers_timerjob, cancelled_ids bigint[])
-LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
+LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     v_now timestamptz := coalesce(p_now, statement_timestamp());
     v_due timestamptz := coalesce(p_at, v_now + p_delay_ms * interval '1 millisecond');
