@@ -118,7 +118,8 @@ def test_a_frozen_worker_keeps_sqlite_to_itself_until_it_wakes(start_cluster, ga
     time.sleep(4)
     assert (fresh(first).state, effects()) == ("executing", [])
     worker.resume()
-    wait_for_state(first, "delivered")
+    for job in first, later:  # either may come first: the alarm and the watchdog wake together
+        wait_for_state(job, "delivered")
     assert sorted(effects()) == [first.pk, later.pk]
 
 
