@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from django.db import transaction
 
 from statichart_timers.models import TimerJob
 from tests.support.servers import is_alive
@@ -81,9 +82,10 @@ def test_a_killed_pusher_disturbs_no_delivery(start_cluster, gate):
 
 
 def test_a_slow_delivery_is_not_taken_for_dead(start_cluster, gate, route):
-    first, later = two_timers(gate.step)
     start_cluster(database=route)
-    start_cluster(database=route)
+    start_cluster(database=route)  # on SQLite, Django's checks would wait for the delivery
+    with transaction.atomic():
+        first, later = two_timers(gate.step)
     gate.reached()
     time.sleep(4)  # a dead worker's timer is rescued sooner
     assert (fresh(first).state, fresh(later).state) == ("executing", "scheduled")
