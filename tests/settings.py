@@ -60,7 +60,7 @@ DATABASES = {
         "sqlite": {"ENGINE": "django.db.backends.sqlite3", "OPTIONS": dict(SQLITE_OPTIONS)},
         "postgresql": {"ENGINE": "django.db.backends.postgresql", "USER": "postgres"},
     }[VENDOR]
-    | {"NAME": alias, "TEST": {"DEPENDENCIES": []}}
+    | {"NAME": ":memory:" if VENDOR == "sqlite" else alias, "TEST": {"DEPENDENCIES": []}}
     for alias in ("default", "other")
 }
 
