@@ -10,7 +10,7 @@ from tests import soak
 from tests.support.servers import PgBouncer, PostgreSQL
 
 parser = argparse.ArgumentParser(prog="python -m tests.soak", description=soak.__doc__)
-parser.add_argument("--timers", type=int, default=4000, help="at least so many are stored")
+parser.add_argument("--timers", type=int, default=4000, help="at least so many are set")
 parser.add_argument("--faults", type=int, default=16, help="at least so many are injected")
 parser.add_argument("--seed", type=int, default=1, help="of the workload and the faults")
 options = parser.parse_args()

@@ -32,6 +32,19 @@ class Fleet:
         self.clusters[index].close()
         self.clusters[index] = Cluster(database=self._routes[index])
 
+    def await_starts(self):
+        """django-q2 exits if it starts in an outage, so retry as a process manager does.
+
+        Behind PgBouncer an outage lasts up to `server_login_retry` longer.
+        """
+        wait_until(lambda: not self._retry_failed_starts(), 60)
+
+    def _retry_failed_starts(self):
+        failed = [index for index, cluster in enumerate(self.clusters) if not cluster.came_up()]
+        for index in failed:
+            self.replace(index)
+        return failed
+
 
 def kill_worker(fleet, index, chance):
     _a_worker(fleet.clusters[index], chance).kill()

@@ -33,6 +33,7 @@ def run(postgresql, pgbouncer, *, timers, faults, seed):
         # A kill can leave one of django-q2's own locks held, so the last word goes to new clusters.
         for index in range(len(fleet.clusters)):
             fleet.replace(index)
+        fleet.await_starts()
         connection.close()
         with suppress(AssertionError):  # what is still unfinished counts as lost
             wait_until(lambda: not TimerJob.objects.filter(finished_at=None).exists(), 120, 0.5)
@@ -62,6 +63,7 @@ def _inject(fleet, workload, callers, timers, faults, chance):
         stalled_at = time.monotonic() + 30
         while len(workload.committed_at) < share and time.monotonic() < stalled_at:
             time.sleep(0.1)
+        fleet.await_starts()
         deck = deck or chance.sample(FAULTS, len(FAULTS))
         fault = deck.pop()
         with suppress(psutil.NoSuchProcess):  # it was gone already, so this one does not count

@@ -90,8 +90,13 @@ class Cluster(Command):
         q_cluster = {key: value for key, value in merged.items() if value is not None}
         super().__init__("qcluster", Q_CLUSTER=q_cluster, **overrides)
 
-    def ready(self):
+    def came_up(self):
+        """Wait until it has either begun to work or exited."""
         wait_until(lambda: "pushing tasks at" in self.log or self.process.poll() is not None)
+        return "pushing tasks at" in self.log
+
+    def ready(self):
+        assert self.came_up(), self.log
         assert self.process.poll() is None, self.log
         return self
 
