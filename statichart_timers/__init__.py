@@ -1,9 +1,9 @@
 """Durable timers for state machines in Django."""
 
-from ._durations import parse_duration
-from ._effects import Cancel, Event, SendDelayed, fired_event
-from ._errors import CorruptPayload, DeliveryTimeout, InvalidTimer, WorkerLost
-from ._seam import Delivered, DeliveryBackend, Discarded, Snooze, current_timer
+from ._core.delivery import Delivered, DeliveryBackend, Discarded, Snooze, current_timer
+from ._core.durations import parse_duration
+from ._core.effects import Cancel, Event, SendDelayed, fired_event
+from ._core.errors import CorruptPayload, DeliveryTimeout, InvalidTimer, WorkerLost
 
 __all__ = [
     "Cancel",

@@ -13,11 +13,11 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
-from ._durations import parse_duration
-from ._errors import InvalidTimer
-from ._limits import MAX_DELAY, checked_int, checked_name
-from ._payload import Codec
-from ._seam import DeliveryBackend
+from ._core.delivery import DeliveryBackend
+from ._core.durations import parse_duration
+from ._core.errors import InvalidTimer
+from ._core.limits import MAX_DELAY, checked_int, checked_name
+from ._payload.envelope import Codec
 
 SETTING = "STATICHART_TIMERS"
 DEFAULTS: dict[str, Any] = {"DELIVERIES": {}, "RETENTION": timedelta(days=7), "CODEC": None}

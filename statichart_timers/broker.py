@@ -17,9 +17,9 @@ from django_q.conf import Conf
 from django_q.signals import pre_execute
 from django_q.signing import SignedPackage
 
-from ._firing.lookout import Lookout
-from ._firing.outage import Outage
-from ._firing.worker import POLL, Worker, cluster_reach
+from ._worker.loop import POLL, Worker, cluster_filter
+from ._worker.outage import Outage
+from ._worker.poller import DuePoller
 from .models import TimerJob
 
 __all__ = ["TimerBroker", "TimerBrokerMixin"]
@@ -50,7 +50,7 @@ class TimerBrokerMixin:
             self._next_ping = time.monotonic() + _PING_EVERY
             tasks = tasks or [(None, _task("_ping"))]
         if not tasks and not self._host_is_busy:
-            time.sleep(max(0, min(self._lookout.next_look - time.monotonic(), POLL)))
+            time.sleep(max(0, min(self._poller.next_look - time.monotonic(), POLL)))
         return tasks
 
     def _host_tasks(self) -> list[_Task]:
@@ -73,13 +73,13 @@ class TimerBrokerMixin:
 
     def _drain_tasks(self) -> list[_Task]:
         seconds, lead = (_SHARED_DRAIN, 0) if self._host_is_busy else (_DRAIN, _LEAD)
-        wanted = self._lookout.workers_wanted(within=lead)
+        wanted = self._poller.workers_wanted(within=lead)
         return [(None, _task("_drain", time.monotonic(), seconds, lead)) for _ in range(wanted)]
 
     @cached_property
-    def _lookout(self) -> Lookout:
+    def _poller(self) -> DuePoller:
         worker = _worker()
-        return Lookout(worker.database, worker.reach, Conf.WORKERS)
+        return DuePoller(worker.database, worker.timer_filter, Conf.WORKERS)
 
     @cached_property
     def _host_outage(self) -> Outage:
@@ -120,7 +120,7 @@ def _task(function: str, *args: object) -> str:
 @cache
 def _worker() -> Worker:
     database = Conf.conf.get("timer_database") or router.db_for_write(TimerJob)
-    return Worker(database, cluster_reach(Conf.conf.get("timer_queues")))
+    return Worker(database, cluster_filter(Conf.conf.get("timer_queues")))
 
 
 _last_drain_ended = float("-inf")

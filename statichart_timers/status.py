@@ -8,10 +8,11 @@ from datetime import datetime, timedelta
 from django.db.models import Count, Min, Q
 
 from ._conf import config
+from ._core.states import PENDING, READY
 from ._store import clock, store_for
-from ._store.states import PENDING, READY, State
 from .models import TimerJob, TimerQuerySet
 from .models._queryset import cancelled_late
+from .models._states import State
 
 __all__ = ["Figures", "Status", "get_status"]
 

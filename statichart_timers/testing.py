@@ -7,11 +7,11 @@ from typing import Self
 
 from django.conf import settings
 
-from ._durations import Duration, parse_duration
-from ._errors import InvalidTimer
-from ._firing.attempt import Attempt, fire
+from ._core.durations import Duration, parse_duration
+from ._core.errors import InvalidTimer
 from ._store import clock, store_for
-from ._store.base import Reach, Sweep
+from ._store.base import Sweep, TimerFilter
+from ._worker.attempt import Attempt, fire
 from .models import TimerJob, TimerManager
 
 __all__ = ["TimerClock"]
@@ -93,14 +93,14 @@ class TimerClock:
     def _attempts_until(self, target: datetime) -> Iterator[Attempt]:
         while True:
             store = store_for(self._timers.db)
-            heads = store.upcoming(Reach(), (target - self._utc).total_seconds(), most=1)
+            heads = store.upcoming(TimerFilter(), (target - self._utc).total_seconds(), most=1)
             if not heads:
                 return
             head = min(heads, key=lambda each: (each.seconds, each.id))
             if head.seconds > 0:
                 run_at = self._timers.values_list("run_at", flat=True)
                 self._move(clock.to_utc(run_at.get(pk=head.id)))
-            sweep = Sweep(Reach(), head.queue, (head.position, head.id))
+            sweep = Sweep(TimerFilter(), head.queue, (head.position, head.id))
             with store.firing() as allowed:
                 attempt = fire(store, sweep, go_on=lambda _: False) if allowed else None
             if attempt is None:

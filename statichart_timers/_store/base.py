@@ -37,7 +37,7 @@ def chosen_columns(job_id: int, now: datetime, delay_ms: int) -> Row:
 
 
 @dataclass(frozen=True)
-class Reach:
+class TimerFilter:
     """The timers that a process may take. `None` is no restriction."""
 
     queues: Sequence[str] | None = None
@@ -58,7 +58,7 @@ class Upcoming(NamedTuple):
 class Sweep:
     """One walk through a queue's due timers, oldest first. Each claim moves it on."""
 
-    reach: Reach
+    timer_filter: TimerFilter
     queue: str
     after: tuple[str, int]  # a position and an id; the walk goes on from there, inclusive
     due_by: datetime | None = None  # leave out what comes due later than this
@@ -66,7 +66,7 @@ class Sweep:
     grace: float | None = None  # seconds past its timeout at which the server ends a delivery
 
 
-class Verdict(NamedTuple):
+class AttemptResult(NamedTuple):
     """What an attempt makes of its timer."""
 
     state: str
@@ -91,7 +91,7 @@ class Store(ABC):
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self.connection = connection
         #: A test's transaction is open around us, and nothing may commit it.
-        self.enclosed = connection.in_atomic_block
+        self.in_outer_transaction = connection.in_atomic_block
 
     def query(self, sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> list[Any]:
         with self.connection.cursor() as cursor:
@@ -145,7 +145,7 @@ class Store(ABC):
         """Entered around claims and rescues. It yields false if this process has to stay out."""
 
     @abstractmethod
-    def upcoming(self, reach: Reach, within: float, most: int) -> list[Upcoming]:
+    def upcoming(self, timer_filter: TimerFilter, within: float, most: int) -> list[Upcoming]:
         """Per queue, the next timer of up to `most` scopes that are not executing."""
 
     @abstractmethod
@@ -165,16 +165,18 @@ class Store(ABC):
         self.keep()
 
     @abstractmethod
-    def record(self, job_id: int, claim: int, verdict: Verdict) -> Row | None:
+    def record(self, job_id: int, claim: int, result: AttemptResult) -> Row | None:
         """End an attempt, and return what changed: `None` if `claim` is no longer the timer's.
 
-        If a cancel came too late, a verdict that would not finish the timer cancels it.
+        If a cancel came too late, a result that would not finish the timer cancels it.
         """
 
-    def relay(self, job_id: int, claim: int, verdict: Verdict, sweep: Sweep) -> Row | None:
+    def record_and_claim_next(
+        self, job_id: int, claim: int, result: AttemptResult, sweep: Sweep
+    ) -> Row | None:
         """Keep, record and commit one delivery, and claim the next."""
         self.keep()
-        if self.record(job_id, claim, verdict) is None:
+        if self.record(job_id, claim, result) is None:
             raise ClaimLost
         return self.claim(sweep)
 

@@ -14,14 +14,14 @@ from django.db import DatabaseError, transaction
 from . import clock
 from .base import (
     SAVEPOINT,
+    AttemptResult,
     ClaimLost,
     NewTimer,
-    Reach,
     Row,
     Store,
     Sweep,
+    TimerFilter,
     Upcoming,
-    Verdict,
     chosen_columns,
 )
 
@@ -136,31 +136,39 @@ class PostgreSQLStore(Store):
     def firing(self) -> AbstractContextManager[bool]:
         return nullcontext(True)
 
-    def upcoming(self, reach: Reach, within: float, most: int) -> list[Upcoming]:
+    def upcoming(self, timer_filter: TimerFilter, within: float, most: int) -> list[Upcoming]:
         found = self.query(
             "SELECT * FROM statichart_timers_upcoming(%s, %s, %s, %s, %s, %s)",
-            (_array(reach.queues), *_scopes_and_waits(reach), within, most, clock.virtual_now),
+            (
+                _array(timer_filter.queues),
+                *_scopes_and_waits(timer_filter),
+                within,
+                most,
+                clock.virtual_now,
+            ),
         )
         return [Upcoming(*row) for row in found]
 
     def claim(self, sweep: Sweep) -> Row | None:
         return self._claim(sweep, [], [])
 
-    def record(self, job_id: int, claim: int, verdict: Verdict) -> Row | None:
+    def record(self, job_id: int, claim: int, result: AttemptResult) -> Row | None:
         for row in self.query(
             f"SELECT {', '.join(_RECORDED)} FROM {_RECORD}",
-            (job_id, claim, *verdict, clock.virtual_now, False),
+            (job_id, claim, *result, clock.virtual_now, False),
         ):
             return dict(zip(_RECORDED, row, strict=True))
         return None
 
-    def relay(self, job_id: int, claim: int, verdict: Verdict, sweep: Sweep) -> Row | None:
+    def record_and_claim_next(
+        self, job_id: int, claim: int, result: AttemptResult, sweep: Sweep
+    ) -> Row | None:
         """The same steps in one round trip. A lost claim raises, which stops the commit."""
         try:
             return self._claim(
                 sweep,
                 [f"RELEASE SAVEPOINT {SAVEPOINT}", f"SELECT FROM {_RECORD}", *self._commit],
-                [job_id, claim, *verdict, clock.virtual_now, True],
+                [job_id, claim, *result, clock.virtual_now, True],
             )
         except DatabaseError as error:
             if getattr(error.__cause__, "sqlstate", None) == _CLAIM_LOST:
@@ -169,18 +177,18 @@ class PostgreSQLStore(Store):
 
     @property
     def _commit(self) -> list[str]:
-        return [] if self.enclosed else ["COMMIT AND CHAIN"]
+        return [] if self.in_outer_transaction else ["COMMIT AND CHAIN"]
 
     def _claim(self, sweep: Sweep, first: list[str], first_params: list[Any]) -> Row | None:
         """One message runs on one server connection, even through PgBouncer."""
         from psycopg import ClientCursor  # a message of several statements cannot bind parameters
 
-        claim, alone = secrets.randbits(63), not self.enclosed
+        claim, alone = secrets.randbits(63), not self.in_outer_transaction
         statements = [*first, _CLAIM, *self._commit, _HOLD, f"SAVEPOINT {SAVEPOINT}"]
         params = [
             *first_params,
             *(claim, sweep.queue, *sweep.after, sweep.due_by, sweep.resting),
-            *(*_scopes_and_waits(sweep.reach), clock.virtual_now, alone),
+            *(*_scopes_and_waits(sweep.timer_filter), clock.virtual_now, alone),
             *(claim, alone, sweep.grace),
         ]
         with self.connection.wrap_database_errors:
@@ -218,12 +226,14 @@ class PostgreSQLStore(Store):
 
 
 def _routines() -> str:
-    return (files(__package__) / "routines.sql").read_text("utf-8")
+    return (files(__package__) / "sql" / "0001_initial.sql").read_text("utf-8")
 
 
 def _array(names: Sequence[str] | None) -> list[str] | None:
     return None if names is None else list(names)
 
 
-def _scopes_and_waits(reach: Reach) -> tuple[list[str] | None, str | None]:
-    return _array(reach.scopes), None if reach.waits is None else json.dumps(dict(reach.waits))
+def _scopes_and_waits(timer_filter: TimerFilter) -> tuple[list[str] | None, str | None]:
+    return _array(timer_filter.scopes), None if timer_filter.waits is None else json.dumps(
+        dict(timer_filter.waits)
+    )

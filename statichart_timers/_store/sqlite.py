@@ -15,11 +15,21 @@ from typing import Any
 from django.core.files import locks
 from django.db import transaction
 
-from .._durations import whole_milliseconds
-from .._limits import MAX_CALLER_ORDINAL
+from .._core.durations import whole_milliseconds
+from .._core.limits import MAX_CALLER_ORDINAL
+from .._core.states import FINISHED, PENDING, PRUNABLE, READY
 from . import clock
-from .base import SAVEPOINT, NewTimer, Reach, Row, Store, Sweep, Upcoming, Verdict, chosen_columns
-from .states import FINISHED, PENDING, PRUNABLE, READY
+from .base import (
+    SAVEPOINT,
+    AttemptResult,
+    NewTimer,
+    Row,
+    Store,
+    Sweep,
+    TimerFilter,
+    Upcoming,
+    chosen_columns,
+)
 
 _JOBS = "statichart_timers_timerjob"
 _CANCEL_REQUESTED = f"EXISTS (SELECT 1 FROM statichart_timers_latecancel WHERE job_id = {_JOBS}.id)"
@@ -126,7 +136,7 @@ class SQLiteStore(Store):
     def firing(self) -> Iterator[bool]:
         """One process fires at a time: the one that holds a lock on a file beside the database."""
         [(path,)] = self.query("SELECT file FROM pragma_database_list WHERE name = 'main'")
-        if self.enclosed or not path:
+        if self.in_outer_transaction or not path:
             yield True
             return
         with open(f"{path}-timers", "ab") as lock_file:
@@ -141,11 +151,11 @@ class SQLiteStore(Store):
             finally:
                 locks.unlock(lock_file)
 
-    def upcoming(self, reach: Reach, within: float, most: int) -> list[Upcoming]:
+    def upcoming(self, timer_filter: TimerFilter, within: float, most: int) -> list[Upcoming]:
         now = self.now()
         found = []
-        for queue in self._queues() if reach.queues is None else reach.queues:
-            search = _search(reach, queue, now + timedelta(seconds=within))
+        for queue in self._queues() if timer_filter.queues is None else timer_filter.queues:
+            search = _search(timer_filter, queue, now + timedelta(seconds=within))
             after, passed = ("", 0), list[str]()
             while len(passed) < most and (free := self._next_free(search, after, passed)):
                 job_id, scope, position, wait = free
@@ -157,7 +167,7 @@ class SQLiteStore(Store):
 
     def claim(self, sweep: Sweep) -> Row | None:
         now = self.now()
-        search = _search(sweep.reach, sweep.queue, min(now, sweep.due_by or now))
+        search = _search(sweep.timer_filter, sweep.queue, min(now, sweep.due_by or now))
         passed = list(sweep.resting)
         while free := self._next_free(search, sweep.after, passed):
             seen_id, scope, position, _ = free
@@ -169,23 +179,23 @@ class SQLiteStore(Store):
         self._commit()  # a relayed delivery must not be refused later, when no timer is in hand
         return None
 
-    def record(self, job_id: int, claim: int, verdict: Verdict) -> Row | None:
+    def record(self, job_id: int, claim: int, result: AttemptResult) -> Row | None:
         with self._atomic():
             job = self._row(job_id)
             if job is None or (job["state"], job["claim"]) != ("executing", claim):  # the fence
                 return None
-            if verdict.state not in ("delivered", "discarded") and self.cancel_requested(job_id):
-                verdict = verdict._replace(state="cancelled", delay_ms=None)
+            if result.state not in ("delivered", "discarded") and self.cancel_requested(job_id):
+                result = result._replace(state="cancelled", delay_ms=None)
             now = clock.for_host(utc := self.now())
             changes = {
-                "state": verdict.state,
-                "attempts": job["attempts"] - verdict.refund,
-                "finished_at": now if verdict.state in FINISHED else None,
-                "discard_status": verdict.discard_status,
-                "last_error": verdict.error or job["last_error"],
+                "state": result.state,
+                "attempts": job["attempts"] - result.refund,
+                "finished_at": now if result.state in FINISHED else None,
+                "discard_status": result.discard_status,
+                "last_error": result.error or job["last_error"],
             }
-            if verdict.delay_ms is not None:
-                changes["run_at"] = clock.for_host(utc + _milliseconds(verdict.delay_ms))
+            if result.delay_ms is not None:
+                changes["run_at"] = clock.for_host(utc + _milliseconds(result.delay_ms))
             self._update(job_id, claim=None, **changes)
             return changes
 
@@ -205,7 +215,7 @@ class SQLiteStore(Store):
         return transaction.atomic(self.connection.alias, savepoint=False)
 
     def _commit(self) -> None:
-        if not self.enclosed:
+        if not self.in_outer_transaction:
             self.execute("COMMIT")
             self.execute("BEGIN IMMEDIATE")
 
@@ -280,10 +290,10 @@ def _milliseconds(count: int) -> timedelta:
     return timedelta(milliseconds=count)
 
 
-def _search(reach: Reach, queue: str, until: datetime) -> Row:
+def _search(timer_filter: TimerFilter, queue: str, until: datetime) -> Row:
     return {
         "queue": queue,
         "until": as_text(until),
-        "scopes": None if reach.scopes is None else json.dumps(list(reach.scopes)),
-        "waits": None if reach.waits is None else json.dumps(dict(reach.waits)),
+        "scopes": None if timer_filter.scopes is None else json.dumps(list(timer_filter.scopes)),
+        "waits": None if timer_filter.waits is None else json.dumps(dict(timer_filter.waits)),
     }

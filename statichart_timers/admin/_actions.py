@@ -12,10 +12,10 @@ from django.template.response import TemplateResponse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext, gettext_lazy, ngettext_lazy
 
-from .. import _changes
+from .._operating import changes
 from ..models import TimerJob, TimerQuerySet
 from . import _cells, _queries
-from ._frame import frame
+from ._context import admin_context
 
 _SHOWN = 10
 
@@ -93,7 +93,7 @@ def buttons(site: admin.AdminSite, request: HttpRequest, job: TimerJob) -> list[
         {"name": name, "label": action.label, "url": _cells.url(site, "act", name, **query)}
         for name, action in ACTIONS.items()
         for query in [{"ids": job.pk, "back": back}]
-        if TimerJob.objects.filter(_changes.affected_by(action.mutator), pk=job.pk).exists()
+        if TimerJob.objects.filter(changes.affected_by(action.mutator), pk=job.pk).exists()
     ]
 
 
@@ -137,11 +137,11 @@ def _ask(
 ) -> HttpResponse:
     action, site = ACTIONS[name], model_admin.admin_site
     timers = TimerJob.objects.filter(pk__in=ids)
-    expected = _changes.preview(action.mutator, timers)
-    affected = timers.filter(_changes.affected_by(action.mutator)).order_by("run_at", "pk")
+    expected = changes.preview(action.mutator, timers)
+    affected = timers.filter(changes.affected_by(action.mutator)).order_by("run_at", "pk")
     shown = list(_queries.for_display(affected)[: _SHOWN + 1])
     context = {
-        **frame(model_admin, request, action.label),
+        **admin_context(model_admin, request, action.label),
         "title": action.question % expected.changed if shown else gettext("Nothing to change"),
         "name": name,
         "action": action,
@@ -167,7 +167,7 @@ def _carry_out(
         LogEntry.objects.log_actions(user.pk, batch.only("event", "scope"), CHANGE, entry)
 
     timers = TimerJob.objects.filter(pk__in=ids)
-    outcome = _changes.apply(_changes.preview(action.mutator, timers), timers, log, **options)
+    outcome = changes.apply(changes.preview(action.mutator, timers), timers, log, **options)
     level = messages.SUCCESS if outcome.changed else messages.WARNING
     messages.add_message(request, level, action.done % outcome.changed)
     for reason in outcome.why_skipped():

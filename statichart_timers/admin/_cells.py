@@ -10,10 +10,11 @@ from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext
 
+from .._core.states import READY
+from .._operating.formatting import error_summary, from_now, local_time, printable
 from .._store import clock
-from .._store.states import READY, State
-from .._wording import error_summary, from_now, local_time, printable
 from ..models import TimerJob
+from ..models._states import State
 
 #: A healthy cluster is never this late, so a longer wait is shown as trouble.
 LATE = timedelta(seconds=30)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from .._store.states import State
 from ..models import TimerJob
+from ..models._states import State
 from ._queries import Tally, tally, waiting
 
 _STEP = timedelta(minutes=5)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from django.utils.translation import gettext
 
 from .._conf import config
-from .._store.states import PRUNABLE, READY, State
-from .._wording import from_now, printable, span
+from .._core.states import PRUNABLE, READY
+from .._operating.formatting import from_now, printable, span
 from ..models import TimerJob
+from ..models._states import State
 from ._cells import LATE, is_late, is_overdue, offset
 
 

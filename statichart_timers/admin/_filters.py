@@ -10,11 +10,12 @@ from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from .._conf import config
-from .._errors import InvalidTimer
-from .._limits import checked_name
-from .._scopes import scope_starts_with
-from .._store.states import PENDING, State
-from .._wording import printable
+from .._core.errors import InvalidTimer
+from .._core.limits import checked_name
+from .._core.states import PENDING
+from .._operating.formatting import printable
+from .._operating.search import scope_starts_with
+from ..models._states import State
 from ._queries import waiting_queues
 
 

@@ -9,7 +9,7 @@ from django.http import HttpRequest
 
 from ..models import TimerHost, TimerJob
 from . import _cells
-from ._frame import STYLES
+from ._context import STYLES
 from ._queries import of_scope
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 from django.contrib.admin import AdminSite
 from django.utils.text import Truncator
 
+from .._operating.formatting import error_summary, from_now, local_time, printable, span
 from .._store import clock, store_for
-from .._store.states import State
-from .._wording import error_summary, from_now, local_time, printable, span
 from ..models import TimerJob
+from ..models._states import State
 from ._cells import LATE, url
 from ._chart import chart
 from ._queries import in_state, tally, tally_state, waiting, waiting_queues

@@ -10,10 +10,10 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.translation import gettext
 
-from .._errors import CorruptPayload
-from .._wording import error_summary, printable
-from ..models import TimerJob
-from ..models._host import host_row
+from .._core.errors import CorruptPayload
+from .._operating.formatting import error_summary, printable
+from ..models import TimerHost, TimerJob
+from ..models._scopes import row_of
 from . import _cells
 from ._diagnosis import diagnose
 from ._queries import of_scope
@@ -71,7 +71,7 @@ def _data(job: TimerJob) -> dict[str, object]:
 def _host(request: HttpRequest, site: AdminSite, scope: str) -> dict[str, object] | None:
     """The row that the scope names, as far as this user may see it on this site."""
     try:
-        model = host_row(scope, TimerJob.objects.db).model
+        model = row_of(scope, TimerJob.objects.db, TimerHost).model
     except LookupError:
         return None
     # The model itself comes before its proxies.

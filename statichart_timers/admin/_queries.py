@@ -16,9 +16,10 @@ from django.db.models import Count, Q
 from django.http import HttpRequest
 from django.utils.formats import number_format
 
-from .._store.states import FINISHED, PENDING, READY, SIDELINED, State
+from .._core.states import FINISHED, INTERRUPTED, PENDING, READY
 from ..models import TimerJob, TimerQuerySet
 from ..models._fields import DatabaseNow
+from ..models._states import State
 
 #: The most timers that are counted, paged through, or changed by one action.
 MOST = 10_000
@@ -50,7 +51,7 @@ def in_state(state: str) -> TimerQuerySet:
     timers = TimerJob.objects.filter(state=state)
     if state in FINISHED:
         return timers.order_by("-finished_at")
-    return timers.order_by("-attempted_at") if state in SIDELINED else timers
+    return timers.order_by("-attempted_at") if state in INTERRUPTED else timers
 
 
 def tally_state(state: str) -> Tally:

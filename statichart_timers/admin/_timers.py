@@ -12,11 +12,11 @@ from django.utils.html import format_html
 from django.utils.text import capfirst
 from django.utils.translation import gettext, gettext_lazy
 
-from .._store.states import FINISHED
-from .._wording import printable
+from .._core.states import FINISHED
+from .._operating.formatting import printable
 from ..models import TimerJob
 from . import _actions, _cells, _filters
-from ._frame import STYLES, frame
+from ._context import STYLES, admin_context
 from ._overview import overview
 from ._page import timer_page
 from ._queries import BoundedChangeList, BoundedPaginator, for_display
@@ -105,7 +105,7 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
         title = gettext("Timer %(id)s") % {"id": job.pk}
         may_act = self.has_change_permission(request)
         context = {
-            **frame(self, request, title),
+            **admin_context(self, request, title),
             **timer_page(request, self.admin_site, job),
             "buttons": _actions.buttons(self.admin_site, request, job) if may_act else [],
             "history_url": _cells.url(self.admin_site, "history", job.pk),

@@ -5,7 +5,6 @@ from damage. The key id tells them apart, and the checksum shows damage to the i
 """
 
 import hashlib
-import logging
 import re
 import zlib
 from base64 import urlsafe_b64decode
@@ -17,9 +16,9 @@ from django.db.models.functions import Substr
 from django.db.models.lookups import Exact
 from django.utils.encoding import force_bytes
 
-from .. import CorruptPayload, _payload
-from .._conf import config
+from .. import CorruptPayload
 from ..models import TimerJob, TimerQuerySet
+from ._internals import config, envelope, logger
 
 try:
     from cryptography.fernet import Fernet, InvalidToken
@@ -29,8 +28,6 @@ except ImportError as error:
     ) from error
 
 __all__ = ["FernetCodec", "reencrypt", "timers_under_key"]
-
-logger = logging.getLogger("statichart_timers")
 
 _STORED = re.compile(rb"fernet1:(\w+):(.+)")
 _KEY = re.compile(rb"[\w+/-]{43}=")
@@ -91,7 +88,7 @@ def reencrypt(timers: TimerQuerySet) -> int:
         for job in chunk:
             old = bytes(job.payload)
             try:
-                new = _payload.pack(*_payload.unpack(old, codec), codec)
+                new = envelope.pack(*envelope.unpack(old, codec), codec)
             except CorruptPayload as error:
                 logger.error("The payload of %s was left as it is. %s", job, error)
                 continue

@@ -3,11 +3,11 @@ from typing import Any
 from django.db import connections, router, transaction
 from django.db.models import QuerySet
 
-from .._effects import SendDelayed, fired_event
-from .._firing.attempt import take_callbacks
-from .._seam import Answer, Delivered, DeliveryBackend, Discarded, current_timer
+from .._core.delivery import Answer, Delivered, DeliveryBackend, Discarded, current_timer
+from .._core.effects import SendDelayed, fired_event
+from .._worker.attempt import take_callbacks
 from ..models import TimerHost, TimerJob
-from ..models._host import host_row
+from ..models._scopes import row_of
 
 
 class ModelDelivery(DeliveryBackend):
@@ -16,7 +16,7 @@ class ModelDelivery(DeliveryBackend):
     def deliver(self, scope: str, effect: SendDelayed) -> Answer:
         job = current_timer()
         timers_database = (job and job._state.db) or router.db_for_write(TimerJob)
-        rows = host_row(scope, timers_database)
+        rows = row_of(scope, timers_database, TimerHost)
         if rows.db == timers_database:
             with transaction.atomic(rows.db, savepoint=False):
                 return self._hand_over(rows, job, scope, effect)

@@ -10,13 +10,13 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router
 
 from .._conf import SETTING, config
-from .._durations import Duration, parse_duration
-from .._effects import Event, SendDelayed, fired_event
-from .._firing.worker import Worker
-from .._limits import checked_name
-from .._seam import Answer, Delivered, DeliveryBackend, Discarded, current_timer
+from .._core.delivery import Answer, Delivered, DeliveryBackend, Discarded, current_timer
+from .._core.durations import Duration, parse_duration
+from .._core.effects import Event, SendDelayed, fired_event
+from .._core.limits import checked_name
 from .._store import clock
-from .._store.base import Reach
+from .._store.base import TimerFilter
+from .._worker.loop import Worker
 from ..models import TimerJob
 
 _EXIT_WAIT = 5.0  # for a running delivery, when the interpreter exits
@@ -95,14 +95,14 @@ class SessionRegistry:
         return self._sessions.get(scope)
 
     def _steer(self) -> None:
-        reach = Reach(scopes=list(self._sessions), waits=self._waits)
+        timer_filter = TimerFilter(scopes=list(self._sessions), waits=self._waits)
         if self._worker:
-            self._worker.reach = reach
+            self._worker.timer_filter = timer_filter
             if not self._sessions:
                 self._worker.stop()
                 self._worker = None
         elif self._sessions and not clock.virtual_now:  # a TimerClock fires them itself
-            self._worker = Worker(router.db_for_write(TimerJob), reach, timeouts=False)
+            self._worker = Worker(router.db_for_write(TimerJob), timer_filter, timeouts=False)
             self._thread = threading.Thread(
                 target=_run, args=[self._worker], name="statichart_timers sessions", daemon=True
             )

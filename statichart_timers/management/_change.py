@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from .. import _changes
+from .._operating import changes
 from . import _filters
 from ._command import TimersCommand
 from ._layout import timers_in_words
@@ -23,12 +23,12 @@ class ChangeCommand(TimersCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         _filters.require_filter(options, "--scope shop.order:42")
         timers = _filters.selected(self.database, options)
-        outcome = _changes.preview(self.mutator, timers)
+        outcome = changes.preview(self.mutator, timers)
         if options["dry_run"]:
             headline = f"Dry run: {timers_in_words(outcome.changed)} would be {self.participle}."
         else:
             with self.progress(self.participle.capitalize(), outcome.changed) as advance:
-                outcome = _changes.apply(
+                outcome = changes.apply(
                     outcome,
                     timers,
                     lambda batch: advance(batch.count()),

@@ -10,9 +10,9 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import OperationalError, ProgrammingError, connections, router
 
-from .._errors import InvalidTimer
+from .._core.errors import InvalidTimer
+from .._operating.formatting import printable
 from .._store import clock
-from .._wording import printable
 from ..models import TimerJob
 
 _REDRAW_EVERY = 0.2

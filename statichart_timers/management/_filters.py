@@ -6,10 +6,11 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 from django.db.models import Q
 
-from .._limits import checked_int, checked_name
-from .._scopes import scope_starts_with
-from .._store.states import PENDING, State
+from .._core.limits import checked_int, checked_name
+from .._core.states import PENDING
+from .._operating.search import scope_starts_with
 from ..models import TimerJob, TimerQuerySet
+from ..models._states import State
 
 _STATES = ("pending", *State.values)
 _FILTERS: dict[str, dict[str, Any]] = {

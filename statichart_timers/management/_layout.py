@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from .._wording import printable
+from .._operating.formatting import printable
 
 
 def table(*rows: Sequence[object]) -> Iterator[str]:

@@ -1,10 +1,11 @@
 """The timer itself, and the mixin that gives a model timers."""
 
-from .._store.states import State as TimerState
-from ._host import HostTimers, TimerHost, timer_handler
+from ._handlers import timer_handler
+from ._host import HostTimers, TimerHost
 from ._job import TimerJob
 from ._manager import TimerManager
 from ._queryset import TimerQuerySet
+from ._states import State as TimerState
 
 __all__ = [
     "HostTimers",

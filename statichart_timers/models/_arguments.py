@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 
 from django.conf import settings
 
-from .. import _payload
 from .._conf import Delivery, config
-from .._durations import Duration, parse_duration, whole_milliseconds
-from .._effects import SendDelayed
-from .._errors import InvalidTimer
-from .._limits import MAX_CALLER_ORDINAL, MAX_DELAY, checked_name
+from .._core.durations import Duration, parse_duration, whole_milliseconds
+from .._core.effects import SendDelayed
+from .._core.errors import InvalidTimer
+from .._core.limits import MAX_CALLER_ORDINAL, MAX_DELAY, checked_name
+from .._payload import envelope
 from .._store import clock
 from .._store.base import NewTimer
 
@@ -32,7 +32,7 @@ def new_timer(scope: str, effect: SendDelayed, delivery: Delivery) -> NewTimer:
         delivery.timeout,
         effect.delay_ms,
         effect.id_from_author,
-        _payload.pack(effect.data, effect.caller_context, config().codec),
+        envelope.pack(effect.data, effect.caller_context, config().codec),
     )
 
 

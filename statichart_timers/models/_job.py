@@ -9,14 +9,15 @@ from django.db.models import Q
 from django.db.models.functions import Substr
 from django.utils.translation import gettext_lazy as _
 
-from .. import _payload
 from .._conf import config
-from .._effects import SendDelayed
-from .._limits import MAX_CALLER_ORDINAL, MAX_DELAY_MS, MAX_NAME_LENGTH
+from .._core.effects import SendDelayed
+from .._core.limits import MAX_CALLER_ORDINAL, MAX_DELAY_MS, MAX_NAME_LENGTH
+from .._core.states import FINISHED, INTERRUPTED, PENDING, READY
+from .._payload import envelope
 from .._store import clock, store_for
-from .._store.states import FINISHED, PENDING, READY, SIDELINED, State
 from ._fields import InstantField, NameField
 from ._manager import TimerManager
+from ._states import State
 
 _IDEMPOTENCY_NAMESPACE = uuid.UUID("5b0c3f0e-7d52-4a0b-9a55-1e6f3c8d2b74")
 
@@ -105,7 +106,7 @@ class TimerJob(models.Model):
             # A timer that is scheduled, fires and finishes never enters it.
             models.Index(
                 fields=["state", "attempted_at"],
-                condition=Q(state__in=SIDELINED),
+                condition=Q(state__in=INTERRUPTED),
                 name="statichart_timers_sidelined",
             ),
         ]
@@ -117,7 +118,7 @@ class TimerJob(models.Model):
     @property
     def effect(self) -> SendDelayed:
         """What was scheduled, decoded afresh."""
-        data, caller_context = _payload.unpack(bytes(self.payload), config().codec)
+        data, caller_context = envelope.unpack(bytes(self.payload), config().codec)
         return SendDelayed(
             event=self.event,
             delay_ms=min(self.delay_ms, MAX_DELAY_MS),  # `at` is checked by the caller's clock

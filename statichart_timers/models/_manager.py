@@ -9,16 +9,17 @@ from django.db import models, router
 from django.db.models import Count, Min
 
 from .. import signals
-from .._announce import announce, logger
 from .._conf import config
-from .._durations import Duration
-from .._effects import Cancel, SendDelayed
-from .._errors import InvalidTimer
-from .._limits import checked_name
+from .._core.durations import Duration
+from .._core.effects import Cancel, SendDelayed
+from .._core.errors import InvalidTimer
+from .._core.limits import checked_name
+from .._core.log import logger
 from .._store import store_for
 from .._store.base import NewTimer, Row
 from ._arguments import deadline, distinct_scopes, new_timer
 from ._queryset import TimerQuerySet
+from ._signals import send_on_commit
 
 if TYPE_CHECKING:
     from ._job import TimerJob
@@ -101,7 +102,7 @@ class TimerManager(_Manager["TimerJob"]):
         while True:
             row, cancelled = store_for(database).arm(timer, at, bool(once))
             if row:
-                self.get_queryset()._announce_cancelled(cancelled)
+                self.get_queryset()._signal_cancelled(cancelled)
                 return self._scheduled(timer, row, database)
             stored = self.filter(scope=timer.scope, send_id=timer.send_id).order_by("pk").last()
             if stored:  # or else it was pruned just now
@@ -113,7 +114,7 @@ class TimerManager(_Manager["TimerJob"]):
         send_id = send_id.send_id if isinstance(send_id, Cancel) else send_id
         key = checked_name("scope", scope), checked_name("send_id", send_id)
         cancelled = store_for(self.db).cancel(*key)
-        self.get_queryset()._announce_cancelled(cancelled)
+        self.get_queryset()._signal_cancelled(cancelled)
         return len(cancelled)
 
     def pending_for(self, scopes: Iterable[str]) -> dict[str, int]:
@@ -157,7 +158,7 @@ class TimerManager(_Manager["TimerJob"]):
 
     def _scheduled(self, timer: NewTimer, row: Row, database: str) -> "TimerJob":
         job = self._from_row({**_UNTRIED, **timer._asdict(), **row}, database)
-        announce(signals.timer_scheduled, job)
+        send_on_commit(signals.timer_scheduled, job)
         return job
 
     def _replays(self, timers: list[NewTimer]) -> dict[NewTimer, "TimerJob"]:

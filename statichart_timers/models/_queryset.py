@@ -13,11 +13,12 @@ from django.db.models import Case, F, Q, Value, When
 from django.db.models.functions import Least
 
 from .. import signals
-from .._announce import announce
+from .._core.states import PENDING, READY
 from .._store import store_for
-from .._store.states import PENDING, READY, State
 from ._fields import DatabaseNow, Elapsed, InstantField
 from ._late_cancel import LateCancel
+from ._signals import send_on_commit
+from ._states import State
 
 if TYPE_CHECKING:
     from ._job import TimerJob  # noqa: F401
@@ -166,10 +167,10 @@ class TimerQuerySet(models.QuerySet["TimerJob"]):
         locked = timers.order_by("pk").select_for_update(no_key=True, skip_locked=skip_locked)
         ids = list(locked.values_list("pk", flat=True))
         self._all().filter(pk__in=ids).update(state=State.CANCELLED, finished_at=DatabaseNow())
-        self._announce_cancelled(ids)
+        self._signal_cancelled(ids)
         return len(ids)
 
-    def _announce_cancelled(self, ids: list[int]) -> None:
+    def _signal_cancelled(self, ids: list[int]) -> None:
         if ids and signals.timer_cancelled.receivers:
             for job in self._all().in_bulk(ids).values():
-                announce(signals.timer_cancelled, job)
+                send_on_commit(signals.timer_cancelled, job)

@@ -239,7 +239,7 @@ def test_a_delivery_leaves_no_setting_on_the_connection_and_commits_durably():
 
 
 def test_a_scope_whose_deliveries_outlast_a_round_holds_up_no_other(monkeypatch):
-    monkeypatch.setattr("statichart_timers._firing.turns.LONGEST_ROUND", 0.3)
+    monkeypatch.setattr("statichart_timers._worker.fairness.LONGEST_ROUND", 0.3)
     slow = [scripted("slow", ["sleep", 0.6], ordinal=n).pk for n in (1, 2)]
     other = scripted("other").pk
     fire()

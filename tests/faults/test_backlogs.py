@@ -6,8 +6,8 @@ from statistics import median
 import pytest
 from django.db import transaction
 
-from statichart_timers._firing.worker import Worker
-from statichart_timers._store.base import Reach
+from statichart_timers._store.base import TimerFilter
+from statichart_timers._worker.loop import Worker
 from statichart_timers.models import TimerJob
 from tests.apps.core.models import Effect
 from tests.support.sql import sql
@@ -68,7 +68,7 @@ def test_no_call_reads_more_rows_for_a_large_backlog(statistics, scopes, backlog
             TimerJob.objects.cancel("busy 0", "other")
         assert 0 < rows_read() - before < 2000
     with transaction.atomic():
-        before, worker = rows_read(), Worker("default", Reach())
+        before, worker = rows_read(), Worker("default", TimerFilter())
         worker.drain(0.05)
         assert 0 < rows_read() - before < 2000 + 200 * worker.tally["delivered"]
         assert worker.tally["delivered"]

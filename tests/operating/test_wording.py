@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from statichart_timers._wording import error_summary, from_now
+from statichart_timers._operating.formatting import error_summary, from_now
 
 
 def stored(error, cause=None):

@@ -35,12 +35,12 @@ PUBLIC = {
 }
 # Each imports only from its own line and those above it.
 LAYERS = [
-    "_errors _limits _durations _effects _seam __init__",
-    "_values _payload _conf _announce _scopes backoff signals",
+    "_core __init__",
+    "_payload _conf backoff signals schedules",
     "_store",
-    "models _wording",
-    "_firing _changes status",
-    "deliveries testing broker _checks migrations",
+    "models",
+    "_worker _operating status",
+    "deliveries testing broker _cluster _checks migrations operations",
     "contrib admin apps _pytest_plugin",
     "management",
 ]

@@ -11,8 +11,8 @@ from django.db import models, router
 from django_fsm import ANY_STATE
 
 from ... import InvalidTimer, parse_duration
-from ..._conf import BadSetting, config
 from ...models import TimerJob
+from .._internals import BadSetting, config, handlers_of
 from ._machine import Machine, Timed, datetime_fields, machine_of
 from ._model import TimedFSM
 
@@ -68,7 +68,7 @@ def _check_model(model: type[TimedFSM]) -> Iterator[Finding]:
         )
     for timed in machine.timed:
         yield from _check_deadline(model, timed)
-        yield from _check_method(machine, timed, model._handlers())
+        yield from _check_method(machine, timed, handlers_of(model))
     for name, key, meant in _misspelt_keys(machine):
         yield "W203", f"{name} has {key!r} in custom, which times nothing.", f"Write {meant!r}."
 

@@ -17,6 +17,7 @@ from django.utils.translation import gettext_lazy as _
 from statichart_timers import Delivered, Discarded, Event, Snooze
 from statichart_timers.models import TimerHost, TimerJob
 
+from .._internals import handlers_of
 from . import _checks, _effects
 from ._charts import Chart, chart_class
 from ._columns import MachineField, TracksEdits
@@ -109,7 +110,7 @@ class ChartModel(TimerHost, TracksEdits):
     send.alters_data = asend.alters_data = True  # type: ignore[attr-defined]
 
     def on_timer(self, event: Event) -> Delivered | Discarded | Snooze | None:
-        if event.name in self._handlers():
+        if event.name in handlers_of(type(self)):
             return super().on_timer(event)
 
         def fire(machine: Machine) -> bool:

@@ -8,8 +8,9 @@ from statemachine import State
 from statemachine.orderedset import OrderedSet
 from statemachine.state import InstanceState
 
-from statichart_timers import InvalidTimer, _values
+from statichart_timers import InvalidTimer
 
+from .._internals import tagged_json
 from ._charts import ChartClass
 from ._engine import Progress
 from ._errors import ChartError
@@ -184,7 +185,7 @@ def _read(scope: str, text: str) -> dict[str, Any]:
             f"{_HEADER!r}. If that is a later format version, upgrade statichart_timers here."
         )
     try:
-        [data] = _values.loads(text.removeprefix(_HEADER).encode())
+        [data] = tagged_json.loads(text.removeprefix(_HEADER).encode())
         return {key: data[key] for key in ("progress", "history", "variables", "deleted")}
     except (ValueError, LookupError, TypeError) as error:
         raise ChartError(f"The chart_data of {scope!r} is damaged: {error!r}.") from error
@@ -198,7 +199,7 @@ def read_datamodel(scope: str, text: str) -> dict[str, Any]:
 
 def _write(scope: str, data: dict[str, Any]) -> str:
     try:
-        encoded = _values.dumps(chart_data=data)
+        encoded = tagged_json.dumps(chart_data=data)
     except InvalidTimer as error:
         raise ChartError(
             f"{scope!r} cannot be stored: {_culprit(data['variables']) or error} What is no "
@@ -213,7 +214,7 @@ def _culprit(variables: dict[str, dict[str, Any]]) -> InvalidTimer | None:
     for kind, values in variables.items():
         for name, value in values.items():
             try:
-                _values.dumps(**{f"the variable {name!r} of its {kind}": [[[value]]]})
+                tagged_json.dumps(**{f"the variable {name!r} of its {kind}": [[[value]]]})
             except InvalidTimer as error:
                 return error
     return None

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 from django.apps import apps
 from django.core.management.base import CommandError, CommandParser
 
-from ..._wording import printable
+from ..._operating.formatting import printable
 from .. import _filters
 from .._command import TimersCommand
 from .._layout import table, timers_in_words

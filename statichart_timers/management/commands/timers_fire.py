@@ -8,8 +8,8 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from ..._firing.worker import Worker, cluster_reach
 from ..._store import store_for
+from ..._worker.loop import Worker, cluster_filter
 from .. import _filters
 from .._command import TimersCommand
 
@@ -29,7 +29,7 @@ class Command(TimersCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         scopes, queues = (_filters.values_of(name, options) or None for name in ("scope", "queue"))
-        worker = Worker(self.database, replace(cluster_reach(queues), scopes=scopes))
+        worker = Worker(self.database, replace(cluster_filter(queues), scopes=scopes))
         with _stopped_by_signals(worker):
             if options["forever"]:
                 worker.run_forever()

@@ -3,9 +3,9 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from ..._limits import checked_int
+from ..._core.limits import checked_int
+from ..._operating.formatting import error_summary, from_now, local_time
 from ..._store import clock, store_for
-from ..._wording import error_summary, from_now, local_time
 from ...models import TimerJob
 from .. import _filters
 from .._command import TimersCommand

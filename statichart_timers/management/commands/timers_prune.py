@@ -4,12 +4,12 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from ..._changes import BATCH
 from ..._conf import config
-from ..._durations import parse_duration
+from ..._core.durations import parse_duration
+from ..._core.states import PRUNABLE
+from ..._operating.changes import BATCH
+from ..._operating.formatting import local_time
 from ..._store import store_for
-from ..._store.states import PRUNABLE
-from ..._wording import local_time
 from ...models import TimerQuerySet
 from .. import _filters
 from .._command import TimersCommand

@@ -3,8 +3,8 @@ from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
 
-from ..._durations import parse_duration
-from ..._wording import local_time, span
+from ..._core.durations import parse_duration
+from ..._operating.formatting import local_time, span
 from ...status import Figures, Status, get_status
 from .. import _filters
 from .._command import TimersCommand

@@ -1,48 +1,24 @@
-"""What any firing process does on the side: rescue, settle late cancels, prune."""
+"""Finishing what a lost worker or a late cancel has left undone."""
 
-import time
 from datetime import timedelta
 
 from django.db import transaction
 
 from .. import signals
-from .._announce import announce, logger
-from .._conf import config
-from .._errors import WorkerLost
-from .._store import clock, store_for
+from .._core.errors import WorkerLost
+from .._core.log import logger
+from .._core.states import PENDING
+from .._store import clock
 from .._store.base import Store
-from .._store.states import PENDING, State
 from ..models import TimerJob
 from ..models._fields import DatabaseNow
 from ..models._late_cancel import LateCancel
-from . import verdicts
-from .outage import Outage
+from ..models._signals import send_on_commit
+from ..models._states import State
+from . import reporting, results
 from .time_limit import SERVER_GRACE
 
-EVERY = 1.0
-PRUNE_EVERY = 10.0  # unless the last pass left some behind
-PRUNE_FOR = 0.1
 BATCH = 500
-
-
-class Upkeep:
-    def __init__(self, database: str) -> None:
-        self._database = database
-        self._next_run = self._next_prune = 0.0
-        self._pruning = Outage("prune finished timers")
-
-    def run_if_due(self) -> None:
-        if time.monotonic() < self._next_run:
-            return
-        self._next_run = time.monotonic() + EVERY
-        store = store_for(self._database)
-        rescue(store)
-        settle_late_cancels(self._database)
-        if time.monotonic() >= self._next_prune:
-            self._next_prune = time.monotonic() + PRUNE_EVERY
-            with self._pruning.survived():  # firing must not depend on it
-                if not _prune(store):
-                    self._next_prune = 0.0
 
 
 def rescue(store: Store) -> None:
@@ -67,13 +43,13 @@ def _hand_back(store: Store, job: TimerJob) -> None:
     if job.timeout is not None and running_for > timedelta(seconds=job.timeout):
         text += f" Its timeout of {job.timeout:g} s has passed since, and may be the cause."
     error = WorkerLost(text)
-    verdicts.record(store, job, verdicts.orphaned(job, error))
-    announce(signals.timer_rescued, job)
+    results.record(store, job, results.orphaned(job, error))
+    send_on_commit(signals.timer_rescued, job)
     if job.state == State.FAILED:
-        verdicts.report(job, error)
+        reporting.report(job, error)
     else:
         logger.warning("Rescued %s from a lost worker. It is now %s.", job, job.state)
-        verdicts.report(job)
+        reporting.report(job)
 
 
 def settle_late_cancels(database: str) -> None:
@@ -92,13 +68,3 @@ def settle_late_cancels(database: str) -> None:
             deleted, _ = records.filter(pk__in=used.select_for_update(skip_locked=True)).delete()
         if deleted < BATCH:
             return
-
-
-def _prune(store: Store) -> bool:
-    """Return whether nothing is left to prune."""
-    retention = config().retention
-    stop_at = time.monotonic() + PRUNE_FOR
-    while retention is not None and store.prune(retention, BATCH) == BATCH:
-        if time.monotonic() >= stop_at:
-            return False
-    return True

@@ -14,10 +14,3 @@ class State(TextChoices):
     DISCARDED = "discarded", _("discarded")
     CANCELLED = "cancelled", _("cancelled")
     FAILED = "failed", _("failed")
-
-
-READY = ("scheduled", "available", "retryable")  # fires once its `run_at` has come
-PENDING = (*READY, "suspended")
-SIDELINED = ("available", "retryable", "suspended")  # pending, after an error or an operator
-PRUNABLE = ("delivered", "discarded", "cancelled")
-FINISHED = (*PRUNABLE, "failed")

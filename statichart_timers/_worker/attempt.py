@@ -10,12 +10,12 @@ from django.db import Error as DatabaseError
 from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from .._announce import logger
 from .._conf import config
-from .._seam import delivering
-from .._store.base import ClaimLost, Row, Store, Sweep, Verdict
+from .._core.delivery import delivering
+from .._core.log import logger
+from .._store.base import AttemptResult, ClaimLost, Row, Store, Sweep
 from ..models import TimerJob
-from . import verdicts
+from . import reporting, results
 from .time_limit import TimeLimit
 
 Callback = Callable[[], object]
@@ -24,19 +24,19 @@ Callback = Callable[[], object]
 @dataclass
 class Attempt:
     job: TimerJob
-    verdict: Verdict
+    result: AttemptResult
     error: BaseException | None = None
     callbacks: list[Callback] = field(default_factory=list)  # the delivery's `on_commit`
 
     @property
     def commits(self) -> bool:
-        return self.verdict.state in ("delivered", "discarded")
+        return self.result.state in ("delivered", "discarded")
 
     @property
     def is_quiet(self) -> bool:
         """Nothing has to run after its commit. Such code could stall or kill the worker, and the
         next timer must not be claimed by then."""
-        return self.commits and not self.callbacks and not verdicts.is_awaited(self.verdict)
+        return self.commits and not self.callbacks and not reporting.has_receivers(self.result)
 
 
 def fire(store: Store, sweep: Sweep, go_on: Callable[[Attempt], bool]) -> Attempt | None:
@@ -54,19 +54,22 @@ def fire(store: Store, sweep: Sweep, go_on: Callable[[Attempt], bool]) -> Attemp
                     if not (go_on(attempt) and attempt.is_quiet):
                         _record(store, attempt)
                         break
-                    job = _job(store, store.relay(job.pk, job.claim or 0, attempt.verdict, sweep))
+                    job = _job(
+                        store,
+                        store.record_and_claim_next(job.pk, job.claim or 0, attempt.result, sweep),
+                    )
         except Exception as error:
             if job is None:
                 raise
             # The commit was refused, or the connection is gone.
             cause = attempt.error if attempt and attempt.job is job and attempt.error else error
-            attempt = Attempt(job, verdicts.raised(job, cause), cause)
+            attempt = Attempt(job, results.raised(job, cause), cause)
             if not _record_afresh(store, attempt):
                 return attempt
         if job is None or attempt is None:
             return None
         _after_commit(store.connection, attempt, limit)
-        if limit.rang and not store.enclosed:
+        if limit.rang and not store.in_outer_transaction:
             store.connection.close()
     return attempt
 
@@ -76,9 +79,9 @@ def _job(store: Store, row: Row | None) -> TimerJob | None:
 
 
 def _deliver(store: Store, job: TimerJob, limit: TimeLimit) -> Attempt:
-    """Run the backend, and turn whatever it does into a verdict."""
+    """Run the backend, and turn whatever it does into a result."""
     if job.superseded:
-        return Attempt(job, verdicts.CANCELLED)
+        return Attempt(job, results.CANCELLED)
     connection = store.connection
     depth, savepoints = len(connection.atomic_blocks), len(connection.savepoint_ids)
     earlier_callbacks = len(connection.run_on_commit)
@@ -86,11 +89,11 @@ def _deliver(store: Store, job: TimerJob, limit: TimeLimit) -> Attempt:
     try:
         with limit.of(job.timeout):
             answer = config().delivery(job.delivery).backend.deliver(job.scope, job.effect)
-        attempt = Attempt(job, verdicts.answered(answer))
+        attempt = Attempt(job, results.answered(answer))
         if attempt.commits:
             connection.validate_no_broken_transaction()
     except BaseException as error:
-        attempt = Attempt(job, verdicts.raised(job, error), error)
+        attempt = Attempt(job, results.raised(job, error), error)
     finally:
         delivering.reset(outside)
     # An alarm can cut short the exit from an `atomic()`.
@@ -107,16 +110,16 @@ def _record(store: Store, attempt: Attempt) -> None:
     else:
         transaction.set_rollback(False, using=store.connection.alias)
         store.undo()
-    if not verdicts.record(store, attempt.job, attempt.verdict):
+    if not results.record(store, attempt.job, attempt.result):
         raise ClaimLost
 
 
 def _record_afresh(store: Store, attempt: Attempt) -> bool:
     """Record a failure in a new transaction. The fence stops it if the timer has moved on."""
-    if not store.enclosed:
+    if not store.in_outer_transaction:
         store.connection.close()
     with suppress(DatabaseError):
-        if verdicts.record(store, attempt.job, attempt.verdict):
+        if results.record(store, attempt.job, attempt.result):
             return True
     logger.error(
         "Attempt %d at %s lost its claim or its connection. If it did not commit, the timer is "
@@ -131,7 +134,7 @@ def _after_commit(connection: BaseDatabaseWrapper, attempt: Attempt, limit: Time
     """Run the `on_commit` callbacks here, since Django drops those after one that raises."""
     earlier_callbacks = len(connection.run_on_commit)
     waiting = deque(attempt.callbacks)
-    waiting.append(partial(verdicts.report, attempt.job, attempt.error))
+    waiting.append(partial(reporting.report, attempt.job, attempt.error))
     while waiting:
         try:
             with limit.of(attempt.job.timeout):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from .._errors import DeliveryTimeout
+from .._core.errors import DeliveryTimeout
 
 # Seconds past its timeout at which a delivery that has ignored the alarm loses its process,
 _EXIT_GRACE = 2.0

@@ -12,9 +12,10 @@ from django.db import transaction
 from django.db.models import Case, CharField, Count, F, Q, Value, When
 from django.utils.translation import gettext, ngettext
 
-from ._store.states import PRUNABLE, State
-from .models import TimerQuerySet
-from .models._queryset import cancelled_late, order_of, reach_of
+from .._core.states import PRUNABLE
+from ..models import TimerQuerySet
+from ..models._queryset import cancelled_late, order_of, reach_of
+from ..models._states import State
 
 BATCH = 500
 

@@ -15,8 +15,8 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from ._errors import InvalidTimer
-from ._limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
+from .._core.errors import InvalidTimer
+from .._core.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
 
 
 def dumps(**fields: object) -> bytes:

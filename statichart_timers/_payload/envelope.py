@@ -10,11 +10,11 @@ from zoneinfo import ZoneInfoNotFoundError
 
 from django.core.exceptions import ImproperlyConfigured
 
-from . import _values
-from ._errors import CorruptPayload
+from .._core.errors import CorruptPayload
+from . import tagged_json
 
 _HEADER = re.compile(rb"v(\d{1,4}) (plain|codec):")
-_EMPTY = _values.dumps(data=None, caller_context=None)
+_EMPTY = tagged_json.dumps(data=None, caller_context=None)
 
 
 class Codec(Protocol):
@@ -26,7 +26,7 @@ def pack(data: object, caller_context: object, codec: Codec | None) -> bytes:
     if data is None and caller_context is None:
         body = _EMPTY
     else:
-        body = _values.dumps(data=data, caller_context=caller_context)
+        body = tagged_json.dumps(data=data, caller_context=caller_context)
     return b"v1 plain:" + body if codec is None else b"v1 codec:" + codec.encode(body)
 
 
@@ -49,7 +49,7 @@ def unpack(payload: bytes, codec: Codec | None) -> tuple[Any, Any]:
     if body == _EMPTY:
         return None, None
     try:
-        data, caller_context = _values.loads(body)
+        data, caller_context = tagged_json.loads(body)
     except ZoneInfoNotFoundError:
         raise  # this machine's time zone data is too old
     except Exception as error:

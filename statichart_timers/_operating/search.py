@@ -2,7 +2,7 @@
 
 from django.db.models import Q
 
-from ._limits import MAX_NAME_LENGTH
+from .._core.limits import MAX_NAME_LENGTH
 
 
 def scope_starts_with(prefix: str) -> Q:

@@ -8,8 +8,8 @@ from fractions import Fraction
 from functools import lru_cache
 from reprlib import repr as brief
 
-from ._errors import InvalidTimer
-from ._limits import MAX_DELAY, MAX_NAME_LENGTH
+from .errors import InvalidTimer
+from .limits import MAX_DELAY, MAX_NAME_LENGTH
 
 Duration = timedelta | str
 

@@ -10,7 +10,7 @@ LONGEST_ROUND = 5.0
 MOST_RESTING = 200  # each claim carries the list
 
 
-class Turns:
+class ScopeFairness:
     """One queue's round. It outlives a drain, or the last of many busy scopes would starve."""
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 from reprlib import repr as brief
 
-from ._errors import InvalidTimer
+from .errors import InvalidTimer
 
 MAX_NAME_LENGTH = 255
 MAX_CALLER_ORDINAL = 2**53  # `arm` mints its ordinals above this one

@@ -10,14 +10,14 @@ from datetime import datetime
 from django.core.exceptions import ImproperlyConfigured
 from django.db import reset_queries
 
-from .._announce import logger
 from .._conf import config
+from .._core.log import logger
 from .._store import store_for
-from .._store.base import Reach, Sweep, Upcoming
+from .._store.base import Sweep, TimerFilter, Upcoming
 from .attempt import Attempt, fire
+from .fairness import ScopeFairness
 from .outage import Outage
 from .time_limit import SERVER_GRACE
-from .turns import Turns
 from .upkeep import Upkeep
 
 # How soon a newcomer is noticed. With upkeep, an idle cluster stays under 20 queries a second.
@@ -25,25 +25,25 @@ POLL = 0.08
 SWEEP = 0.5  # then other queues get their turn, and timers that reappeared behind the sweep
 
 
-def cluster_reach(queues: Sequence[str] | None) -> Reach:
+def cluster_filter(queues: Sequence[str] | None) -> TimerFilter:
     """Every timer in `queues`, but only after the grace that its backend asks for."""
     waits = {}
     for alias, delivery in config().deliveries.items():
         with suppress(ImproperlyConfigured):  # each of its timers reports that when it is tried
             if delivery.grace:
                 waits[alias] = delivery.grace.total_seconds()
-    return Reach(queues=queues, waits={"": 0, **waits} if waits else None)
+    return TimerFilter(queues=queues, waits={"": 0, **waits} if waits else None)
 
 
 class Worker:
-    def __init__(self, database: str, reach: Reach, *, timeouts: bool = True) -> None:
+    def __init__(self, database: str, timer_filter: TimerFilter, *, timeouts: bool = True) -> None:
         self.database = database
-        self.reach = reach
+        self.timer_filter = timer_filter
         self.stopping = False
         #: How many attempts ended in each state.
         self.tally = Counter[str]()
         self._grace = SERVER_GRACE if timeouts else None
-        self._turns: defaultdict[str, Turns] = defaultdict(Turns)
+        self._turns: defaultdict[str, ScopeFairness] = defaultdict(ScopeFairness)
         self._upkeep = Upkeep(database)
         self._outage = Outage("fire timers")
 
@@ -55,7 +55,7 @@ class Worker:
         while time.monotonic() < began + seconds and not self.stopping:
             self._upkeep.run_if_due()
             within = max(0, began + linger - time.monotonic())
-            heads = store_for(self.database).upcoming(self.reach, within, most=1)
+            heads = store_for(self.database).upcoming(self.timer_filter, within, most=1)
             wait = max(0, min((head.seconds for head in heads), default=0))
             time.sleep(wait)
             due = sorted((head for head in heads if head.seconds <= wait), key=lambda h: h.seconds)
@@ -82,7 +82,7 @@ class Worker:
         """Fire from the head's queue for a while. Return whether another look is worthwhile."""
         store, turns = store_for(self.database), self._turns[head.queue]
         start = head.position, head.id
-        sweep = Sweep(self.reach, head.queue, start, due_by, turns.resting, self._grace)
+        sweep = Sweep(self.timer_filter, head.queue, start, due_by, turns.resting, self._grace)
         stop_at = min(stop_at, time.monotonic() + SWEEP)
         fired = 0
 
@@ -92,8 +92,8 @@ class Worker:
         def go_on(attempt: Attempt) -> bool:
             nonlocal fired
             fired += 1
-            logger.debug("Fired %s: %s.", attempt.job, attempt.verdict.state)
-            self.tally[attempt.verdict.state] += 1
+            logger.debug("Fired %s: %s.", attempt.job, attempt.result.state)
+            self.tally[attempt.result.state] += 1
             turns.charge(attempt.job.scope)
             return has_time()
 

@@ -3,19 +3,19 @@
 import time
 
 from .._store import store_for
-from .._store.base import Reach
+from .._store.base import TimerFilter
+from .loop import POLL
 from .outage import Outage
 from .upkeep import Upkeep
-from .worker import POLL
 
 # A timer that is still there has no free worker, or is locked by an open transaction.
 REMIND_AFTER = 0.5
 
 
-class Lookout:
-    def __init__(self, database: str, reach: Reach, workers: int) -> None:
+class DuePoller:
+    def __init__(self, database: str, timer_filter: TimerFilter, workers: int) -> None:
         self._database = database
-        self._reach = reach
+        self._filter = timer_filter
         self._workers = workers
         self._upkeep = Upkeep(database)
         self._outage = Outage("look for due timers")
@@ -40,7 +40,7 @@ class Lookout:
 
     def _look(self, within: float) -> int:
         store, now = store_for(self._database), time.monotonic()
-        found = store.upcoming(self._reach, within, most=self._workers + 2)
+        found = store.upcoming(self._filter, within, most=self._workers + 2)
         self._called_for = {
             timer: when for timer, when in self._called_for.items() if now - when < REMIND_AFTER
         }

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._errors import InvalidTimer
-from ._limits import MAX_DELAY_MS, checked_int, checked_name
+from .errors import InvalidTimer
+from .limits import MAX_DELAY_MS, checked_int, checked_name
 
 SCXML_EVENT_PROCESSOR = "http://www.w3.org/TR/scxml/#SCXMLEventProcessor"
 

@@ -7,7 +7,7 @@ from django.http import HttpRequest
 STYLES: dict[str, Any] = {"all": ["statichart_timers/admin.css"]}
 
 
-def frame(model_admin: Any, request: HttpRequest, title: str) -> dict[str, object]:
+def admin_context(model_admin: Any, request: HttpRequest, title: str) -> dict[str, object]:
     request.current_app = model_admin.admin_site.name
     return {
         **model_admin.admin_site.each_context(request),

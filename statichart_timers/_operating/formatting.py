@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 from django.utils.translation import gettext, ngettext
 
-from ._store import clock
+from .._store import clock
 
 _GROUP_MARGIN = re.compile(r"^ +[|+][ -]", re.MULTILINE)  # in an ExceptionGroup's traceback
 _LAST_EXCEPTION = re.compile(r'.*^  File "[^\n]*\n(?: [^\n]*\n)*([^\n]+)', re.MULTILINE | re.DOTALL)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from ._durations import Duration, parse_duration
-from ._effects import SendDelayed
-from ._limits import checked_name
+from .durations import Duration, parse_duration
+from .effects import SendDelayed
+from .limits import checked_name
 
 if TYPE_CHECKING:
-    from .models import TimerJob
+    from ..models import TimerJob
 
 
 @dataclass(frozen=True, slots=True)

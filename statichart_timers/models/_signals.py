@@ -1,15 +1,14 @@
 """Telling the host what happened, without letting its receivers change the outcome."""
 
-import logging
 from functools import partial
 
 from django.db import models, transaction
 from django.dispatch import Signal
 
-logger = logging.getLogger("statichart_timers")
+from .._core.log import logger
 
 
-def announce(signal: Signal, job: models.Model, **details: object) -> None:
+def send_on_commit(signal: Signal, job: models.Model, **details: object) -> None:
     """Send `signal` once the open transaction, if there is one, has committed."""
     if signal.receivers:
         transaction.on_commit(partial(_send, signal, job, details), using=job._state.db)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from django.db import connections
 
-from .._announce import logger
+from .._core.log import logger
 
 REMIND_EVERY = 60.0
 

@@ -1,0 +1,1 @@
+"""Plain values that the rest is built on. Nothing here imports Django."""

@@ -1,0 +1,5 @@
+"""The one logger of the app."""
+
+import logging
+
+logger = logging.getLogger("statichart_timers")

@@ -1,0 +1,1 @@
+"""What the admin and the management commands share."""

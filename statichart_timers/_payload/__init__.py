@@ -1,0 +1,1 @@
+"""The stored form of a timer's `data` and `caller_context`."""

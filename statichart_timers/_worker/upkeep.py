@@ -1,0 +1,44 @@
+"""What any firing process does on the side: rescue, settle late cancels, prune."""
+
+import time
+
+from .._conf import config
+from .._store import store_for
+from .._store.base import Store
+from .outage import Outage
+from .rescue import rescue, settle_late_cancels
+
+EVERY = 1.0
+PRUNE_EVERY = 10.0  # unless the last pass left some behind
+PRUNE_FOR = 0.1
+BATCH = 500
+
+
+class Upkeep:
+    def __init__(self, database: str) -> None:
+        self._database = database
+        self._next_run = self._next_prune = 0.0
+        self._pruning = Outage("prune finished timers")
+
+    def run_if_due(self) -> None:
+        if time.monotonic() < self._next_run:
+            return
+        self._next_run = time.monotonic() + EVERY
+        store = store_for(self._database)
+        rescue(store)
+        settle_late_cancels(self._database)
+        if time.monotonic() >= self._next_prune:
+            self._next_prune = time.monotonic() + PRUNE_EVERY
+            with self._pruning.survived():  # firing must not depend on it
+                if not _prune(store):
+                    self._next_prune = 0.0
+
+
+def _prune(store: Store) -> bool:
+    """Return whether nothing is left to prune."""
+    retention = config().retention
+    stop_at = time.monotonic() + PRUNE_FOR
+    while retention is not None and store.prune(retention, BATCH) == BATCH:
+        if time.monotonic() >= stop_at:
+            return False
+    return True
