@@ -1,4 +1,7 @@
-"""From a row to its scope, such as `shop.order:42`, and back."""
+"""From a row to its scope, such as `shop.order:42`, and back.
+
+With `contrib.tenants`, a tenant's scopes have a prefix: `tenant=acme/shop.order:42`.
+"""
 
 from typing import Any
 
@@ -7,34 +10,47 @@ from django.core.exceptions import ValidationError
 from django.db import models, router
 
 from .._core.errors import InvalidTimer
+from . import _tenancy
 from ._job import TimerJob
+from ._keys import key_to_text, text_to_key
+
+_BAD_KEY = (ArithmeticError, SyntaxError, TypeError, ValidationError, ValueError)
 
 
 def scope_of(row: models.Model) -> str:
     """The concrete model and the primary key of any saved row."""
-    model = row._meta.concrete_model or type(row)
-    if row.pk is None:
-        raise InvalidTimer(f"scope needs a primary key: save the {model.__name__} first.")
-    key = model._meta.pk
-    if isinstance(key, models.CompositePrimaryKey):
-        return f"{model._meta.label_lower}:{key.value_to_string(row)}"
-    return f"{model._meta.label_lower}:{key.to_python(row.pk)}"
+    return scope_of_pk(type(row), row.pk, row._state.db)
+
+
+def scope_of_pk(model: type[models.Model], pk: Any, database: str | None = None) -> str:
+    """`scope_of`, for a row that is not loaded."""
+    model = model._meta.concrete_model or model
+    for part in pk if isinstance(model._meta.pk, models.CompositePrimaryKey) else [pk]:
+        if part is None or hasattr(part, "resolve_expression"):  # such as a `db_default`
+            raise InvalidTimer(f"scope needs a primary key: save the {model.__name__} first.")
+    try:
+        key = key_to_text(model, pk, database or router.db_for_write(model))
+    except _BAD_KEY as error:
+        raise InvalidTimer(
+            f"scope needs a primary key that a {model.__name__} can have, not {pk!r}."
+        ) from error
+    return f"{_tenancy.current.prefix_for(model)}{model._meta.label_lower}:{key}"
 
 
 def scope_of_key(function: str, key: str) -> str:
-    """The scope of a timer function's text key."""
-    return f"function:{function}:{key}"
+    """The scope of a timer function's text key, which belongs to the current tenant."""
+    return f"{_tenancy.current.prefix()}function:{function}:{key}"
 
 
 def key_of_scope(function: str, scope: str) -> str | None:
     """Undo `scope_of_key`. `None` if the scope is of another kind."""
-    prefix = f"function:{function}:"
-    return scope.removeprefix(prefix) if scope.startswith(prefix) else None
+    scope, start = _tenancy.current.without_prefix(scope), f"function:{function}:"
+    return scope.removeprefix(start) if scope.startswith(start) else None
 
 
 def model_of(scope: str) -> type[models.Model] | None:
     """The installed model that a scope names, if there is one."""
-    label, colon, _ = scope.partition(":")
+    label, colon, _ = _tenancy.current.without_prefix(scope).partition(":")
     try:
         return apps.get_model(label) if colon else None
     except (LookupError, ValueError):
@@ -44,19 +60,21 @@ def model_of(scope: str) -> type[models.Model] | None:
 def row_of(scope: str, timers_database: str, base: type = models.Model) -> models.QuerySet[Any]:
     """The row that `scope` names, if it still exists.
 
-    Raise `LookupError` if the scope cannot name a row of a subclass of `base`.
+    Raise `LookupError` if the scope cannot name a row of a subclass of `base`, or if that row is
+    not in the current schema.
     """
     model = model_of(scope)
     try:
         if model is None or not issubclass(model, base):
             raise LookupError(f"It names no installed {base.__name__}, or has no primary key.")
-        pk = model._meta.pk.to_python(scope.partition(":")[2])
-    except (LookupError, ValueError, ValidationError) as error:
+        usual = timers_database == router.db_for_write(TimerJob)
+        database = router.db_for_write(model) if usual else timers_database
+        pk = text_to_key(model, scope.partition(":")[2], database)
+    except (LookupError, *_BAD_KEY) as error:
         kind = "model" if base is models.Model else f"{base.__name__} model"
         raise LookupError(
             f"Scope {scope!r} does not name a row of a {kind}, as 'shop.order:42' does. "
             "A scope of another kind needs a delivery backend of its own."
         ) from error
-    usual = timers_database == router.db_for_write(TimerJob)
-    database = router.db_for_write(model) if usual else timers_database
+    _tenancy.current.require_current(scope, model)
     return model._base_manager.using(database).filter(pk=pk)
