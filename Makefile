@@ -1,8 +1,30 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# The tests run once for each of these databases.
+DATABASES ?= sqlite postgresql
+# How many test processes run side by side. "logical" is one for each core, and 0 suits a debugger.
+WORKERS ?= logical
 
-.PHONY: demo serve test soak bench lint
+# The tests start hundreds of processes. Without cached bytecode each would compile the project.
+unexport PYTHONDONTWRITEBYTECODE
+
+# ARGS goes to pytest. It may select no test for one database, for which pytest exits with 5.
+define each_database
+@for database in $(DATABASES); do \
+	if [ $$database = postgresql ] && ! $(BIN)/python -c \
+		"from tests.support.servers import PostgreSQL; exit(not PostgreSQL.is_installed())"; \
+	then \
+		echo "SKIPPED: every test on PostgreSQL, whose server programs are not installed."; \
+		test -z "$(NO_SKIPS)"; \
+	else \
+		(set -x; TEST_DATABASE=$$database $(BIN)/pytest --numprocesses $(WORKERS) \
+			--maxprocesses 8 --dist worksteal $(1) $(ARGS)) $(if $(ARGS),|| test $$? = 5); \
+	fi || exit 1; \
+done
+endef
+
+.PHONY: demo serve test test-slow test-all soak bench lint
 
 demo: $(VENV)/.example
 	$(BIN)/python manage.py demo
@@ -10,13 +32,14 @@ demo: $(VENV)/.example
 serve: $(VENV)/.example
 	$(BIN)/python manage.py serve $(if $(PORT),--port $(PORT))
 
-# The suite runs once per database. ARGS goes to pytest.
 test: $(VENV)/.dev
-	TEST_DATABASE=sqlite $(BIN)/pytest $(ARGS)
-	@if $(BIN)/python -c "from tests.support.servers import PostgreSQL as S; exit(not S.is_installed())"; \
-	then set -x; TEST_DATABASE=postgresql $(BIN)/pytest $(ARGS); \
-	else echo "SKIPPED: every test on PostgreSQL, whose server programs are not installed."; \
-		test -z "$(NO_SKIPS)"; fi
+	$(call each_database,-m "not slow")
+
+test-slow: $(VENV)/.dev
+	$(call each_database,-m slow)
+
+test-all: $(VENV)/.dev
+	$(call each_database)
 
 # ARGS="--timers 120000 --faults 120" is a long one.
 soak: $(VENV)/.dev

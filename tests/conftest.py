@@ -14,17 +14,36 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 
+PASSES = {"sqlite", "postgresql"}
 
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(config, items):
-    """The suite runs once per database. A test marked with one of them belongs to that pass."""
-    other = {"sqlite": "postgresql", "postgresql": "sqlite"}[settings.VENDOR]
-    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(other)])
-    items[:] = [item for item in items if not item.get_closest_marker(other)]
+    """Mark the slow tests, and leave out those that belong to the other database's pass."""
+    for item in items:
+        if "running" in item.fixturenames and not item.get_closest_marker("smoke"):
+            item.add_marker("slow")
+    config.hook.pytest_deselected(items=[i for i in items if settings.VENDOR not in passes_of(i)])
+    items[:] = [item for item in items if settings.VENDOR in passes_of(item)]
+
+
+def passes_of(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    # `once` goes with SQLite, the pass that runs on every machine.
+    return marks & PASSES or ({"sqlite"} if "once" in marks else PASSES)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    report = yield
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+def fail_if_skipped(report):
     if report.skipped and os.environ.get("NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"Skipped under NO_SKIPS: {report.longrepr}"
     return report
@@ -38,6 +57,7 @@ def installed(server):
 
 @pytest.fixture(scope="session")
 def postgresql():
+    """Each test process has its own server, so a test may crash it, or read all of pg_locks."""
     with installed(servers.PostgreSQL)() as server:
         yield server
 
@@ -66,7 +86,10 @@ def django_db_modify_db_settings(request, tmp_path_factory):
 
 @pytest.fixture
 def running(transactional_db):
-    """Keeps a process until the test ends, and shows its log if the test fails."""
+    """Keeps a process until the test ends, and shows its log if the test fails.
+
+    A test that uses this, also through `start_cluster` or `start_command`, counts as slow.
+    """
     with ExitStack() as stack:
 
         def keep(process):

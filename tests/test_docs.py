@@ -5,11 +5,12 @@ import pytest
 from tests.support.processes import ROOT
 from tests.support.project import README, Project, examples
 
-pytestmark = pytest.mark.sqlite
+pytestmark = pytest.mark.once
 
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
 def test_examples_work_in_a_new_project(page, tmp_path):
     project = Project(tmp_path)

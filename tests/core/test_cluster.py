@@ -33,6 +33,7 @@ def test_an_idle_cluster_fires_within_tens_of_milliseconds_and_stores_nothing(st
     assert (Task.objects.count(), OrmQ.objects.count()) == (0, 0)
 
 
+@pytest.mark.smoke
 def test_a_timer_cancelled_while_no_worker_ran_never_fires(start_cluster):
     cancelled, witness = scripted("a"), scripted("a", ordinal=2, send_id="witness")
     timers.cancel("a", "t")

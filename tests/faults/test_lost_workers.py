@@ -59,6 +59,7 @@ def test_a_cluster_of_one_worker_recovers_a_timer_that_has_no_timeout(
     assert_recovers(first, later, within=10)
 
 
+@pytest.mark.smoke
 def test_a_killed_clusters_timer_fires_once_another_is_up(start_cluster, gate):
     first, later = two_timers(gate.step)
     cluster = start_cluster()

@@ -16,7 +16,7 @@ from tests.support.processes import ROOT
 from tests.support.servers import is_alive, kill_all
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.sqlite
+pytestmark = [pytest.mark.once, pytest.mark.slow]
 
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 QUIET += ["--disable-component-update", "--disable-sync"]

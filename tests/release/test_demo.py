@@ -17,6 +17,7 @@ def database_url(transactional_db, tmp_path):
     return "postgres://{USER}@{HOST}:{PORT}/demo".format_map(connection.settings_dict)
 
 
+@pytest.mark.slow
 def test_the_demo_passes_its_own_checks_and_can_be_run_again(database_url):
     env = os.environ | {
         "DATABASE_URL": database_url,

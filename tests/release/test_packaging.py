@@ -11,7 +11,7 @@ import pytest
 from tests.support.processes import ROOT
 from tests.support.project import README, Project
 
-pytestmark = pytest.mark.sqlite
+pytestmark = [pytest.mark.once, pytest.mark.slow]
 
 FIRE_ONE = """
 from django.core.management import call_command

@@ -33,15 +33,20 @@ class Server:
         self.folder = Path(tempfile.mkdtemp(prefix=f"{self.program}-"))
         if USER:
             shutil.chown(self.folder, USER)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        # Keep the port bound until the end. Otherwise another test process could be given it before
+        # the server starts, or while it is down. The server can still listen there, because both
+        # sockets allow reuse and this one never listens.
+        self._reservation = socket.socket()
+        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reservation.bind(("127.0.0.1", 0))
+        self.port = self._reservation.getsockname()[1]
         self.prepare()
         self.start()
         return self
 
     def __exit__(self, *_):
         self.stop()
+        self._reservation.close()
         shutil.rmtree(self.folder)
 
     @property
