@@ -19,10 +19,11 @@ from statichart_timers.models import TimerHost, TimerJob
 
 from .._internals import handlers_of
 from . import _checks, _effects
+from ._chart_data import read_datamodel
 from ._charts import Chart, chart_class
 from ._columns import MachineField, TracksEdits
 from ._machine import Machine
-from ._stored import Columns, StoredMachine, read_datamodel
+from ._stored import Columns, StoredMachine
 
 _Row = TypeVar("_Row", bound="ChartModel")
 _Action = Callable[[Machine], bool]

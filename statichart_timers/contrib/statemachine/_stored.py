@@ -8,16 +8,13 @@ from statemachine import State
 from statemachine.orderedset import OrderedSet
 from statemachine.state import InstanceState
 
-from statichart_timers import InvalidTimer
-
-from .._internals import tagged_json
+from ._chart_data import read_data, write_data
 from ._charts import ChartClass
 from ._engine import Progress
 from ._errors import ChartError
 from ._machine import HOOKS, Machine
 from ._plain import Flattener, Rebuilder
 
-_HEADER = "v1:"
 _LIBRARY_ATTRIBUTES = {
     *("model", "state_field", "start_configuration_values", "history_values"),
     *("_callbacks", "_config", "_engine", "_listeners", *HOOKS),
@@ -51,7 +48,7 @@ class StoredMachine(Machine):
         self.engine.restoring = False
 
     def restore(self, columns: Columns) -> None:
-        data = _read(self.engine.scope, columns.chart_data)
+        data = read_data(self.engine.scope, columns.chart_data)
         self._columns, self._history = columns, data["history"]
         self.engine.progress = Progress(**data["progress"])
         self.build_only()
@@ -83,7 +80,7 @@ class StoredMachine(Machine):
                 if (gone := sorted(self._had.get(kind, set()) - values.keys()))
             },
         }
-        return Columns(" ".join(self.states), self.status, _write(self.engine.scope, data))
+        return Columns(" ".join(self.states), self.status, write_data(self.engine.scope, data))
 
     def _on_start(self) -> bool:
         self._note_names()
@@ -176,45 +173,3 @@ class StoredMachine(Machine):
 
 def _public(state: State) -> dict[str, Any]:
     return {name: value for name, value in vars(state).items() if name[0] != "_"}
-
-
-def _read(scope: str, text: str) -> dict[str, Any]:
-    if not text.startswith(_HEADER):
-        raise ChartError(
-            f"The chart_data of {scope!r} starts with {text[:8]!r}, and this release reads only "
-            f"{_HEADER!r}. If that is a later format version, upgrade statichart_timers here."
-        )
-    try:
-        [data] = tagged_json.loads(text.removeprefix(_HEADER).encode())
-        return {key: data[key] for key in ("progress", "history", "variables", "deleted")}
-    except (ValueError, LookupError, TypeError) as error:
-        raise ChartError(f"The chart_data of {scope!r} is damaged: {error!r}.") from error
-
-
-def read_datamodel(scope: str, text: str) -> dict[str, Any]:
-    rebuild = Rebuilder(None, None, None)
-    variables = _read(scope, text)["variables"]["model"]
-    return {name: rebuild(value) for name, value in variables.items()}
-
-
-def _write(scope: str, data: dict[str, Any]) -> str:
-    try:
-        encoded = tagged_json.dumps(chart_data=data)
-    except InvalidTimer as error:
-        raise ChartError(
-            f"{scope!r} cannot be stored: {_culprit(data['variables']) or error} What is no "
-            "part of the machine's memory can be a class attribute or a property."
-        ) from None
-    # No database takes a lone surrogate, and JSON reads its escape.
-    text = encoded.decode("utf-8", "surrogatepass").encode("utf-8", "backslashreplace")
-    return _HEADER + text.decode()
-
-
-def _culprit(variables: dict[str, dict[str, Any]]) -> InvalidTimer | None:
-    for kind, values in variables.items():
-        for name, value in values.items():
-            try:
-                tagged_json.dumps(**{f"the variable {name!r} of its {kind}": [[[value]]]})
-            except InvalidTimer as error:
-                return error
-    return None
