@@ -11,7 +11,7 @@ from ._conf import config
 from ._core.states import PENDING, READY
 from ._store import clock, store_for
 from .models import TimerJob, TimerQuerySet
-from .models._queryset import cancelled_late
+from .models._late_cancel import cancelled_late
 from .models._states import State
 
 __all__ = ["Figures", "Status", "get_status"]

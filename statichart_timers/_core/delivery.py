@@ -1,17 +1,12 @@
 """What a delivery backend is, and what it may answer. No Django here either."""
 
 from abc import ABC, abstractmethod
-from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from .durations import Duration, parse_duration
 from .effects import SendDelayed
 from .limits import checked_name
-
-if TYPE_CHECKING:
-    from ..models import TimerJob
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +50,3 @@ class DeliveryBackend(ABC):
         This runs inside the timer's transaction. Raise when the machine's store cannot answer,
         and be safe to run twice for one timer.
         """
-
-
-delivering: "ContextVar[TimerJob | None]" = ContextVar("delivering", default=None)
-
-
-def current_timer() -> "TimerJob | None":
-    """The timer being delivered, or `None` outside a delivery."""
-    return delivering.get()

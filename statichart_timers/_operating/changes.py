@@ -1,6 +1,6 @@
 """An operator's change to many timers, with an account of those that it skips.
 
-The queryset's mutators make the change and say whom it reaches. This only counts and batches.
+The queryset makes the change, and `Change` says whom it reaches. This only counts and batches.
 """
 
 from collections import Counter
@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Case, CharField, Count, F, Q, Value, When
+from django.db.models import Case, CharField, Count, F, Value, When
 from django.utils.translation import gettext, ngettext
 
 from .._core.states import PRUNABLE
 from ..models import TimerQuerySet
-from ..models._queryset import cancelled_late, order_of, reach_of
+from ..models._changes import Change
+from ..models._late_cancel import cancelled_late
 from ..models._states import State
 
 BATCH = 500
@@ -22,7 +23,7 @@ BATCH = 500
 
 @dataclass(frozen=True)
 class Outcome:
-    mutator: str
+    change: Change
     changed: int
     #: Counts by reason: a state, `"superseded"`, `"cancel_requested"` or `"changed_meanwhile"`.
     skipped: Counter[str]
@@ -34,10 +35,8 @@ class Outcome:
             ) % {"count": count, "reason": self._explain(reason)}
 
     def _explain(self, reason: str) -> str:
-        if (self.mutator, reason) == ("cancel_pending", State.EXECUTING):
-            return gettext("already executing, but cancelled if that attempt does not finish")
-        if (self.mutator, reason) == ("retry", State.RETRYABLE):
-            return gettext("not failed, and waiting for a retry already")
+        if reason in self.change.skips:
+            return str(self.change.skips[reason])
         return {
             "superseded": gettext("failed, and cancelled or armed again since"),
             "cancel_requested": gettext("a cancel is already on record"),
@@ -45,17 +44,10 @@ class Outcome:
         }.get(reason) or gettext("in the state “%(state)s”") % {"state": State(reason).label}
 
 
-def affected_by(mutator: str) -> Q:
-    """The timers that a mutator changes, and the executing ones for which a cancel is noted."""
-    if mutator == "cancel_pending":
-        return reach_of(mutator) | Q(state=State.EXECUTING) & ~cancelled_late()
-    return reach_of(mutator)
-
-
-def preview(mutator: str, timers: TimerQuerySet) -> Outcome:
+def preview(change: Change, timers: TimerQuerySet) -> Outcome:
     """What `apply` would do now."""
     fate = Case(
-        When(reach_of(mutator), then=Value("changed")),
+        When(change.reach, then=Value("changed")),
         When(state__in=PRUNABLE, then=F("state")),
         When(cancelled_late(), then=Value("cancel_requested")),
         When(superseded=True, then=Value("superseded")),
@@ -63,7 +55,7 @@ def preview(mutator: str, timers: TimerQuerySet) -> Outcome:
         output_field=CharField(),
     )
     fates = dict(timers.order_by().annotate(fate=fate).values_list("fate").annotate(Count("pk")))
-    return Outcome(mutator, fates.pop("changed", 0), Counter(fates))
+    return Outcome(change, fates.pop("changed", 0), Counter(fates))
 
 
 def apply(
@@ -76,18 +68,18 @@ def apply(
 
     Within each of them, `on_batch` gets the timers that were affected.
     """
-    mutator, changed = expected.mutator, 0
-    timers = timers.filter(affected_by(mutator))
+    change, changed = expected.change, 0
+    timers = timers.filter(change.affected)
     # In firing order, so that no timer is let go ahead of an earlier one of its scope.
-    ids = list(timers.order_by(order_of(mutator), "pk").values_list("pk", flat=True))
+    ids = list(timers.order_by(change.order, "pk").values_list("pk", flat=True))
     for start in range(0, len(ids), BATCH):
         with transaction.atomic(timers.db):
             batch = timers.filter(pk__in=ids[start : start + BATCH]).order_by("pk")
             # A cancel holds whatever becomes of its timer, and must not lock an executing one.
-            if mutator != "cancel_pending":
+            if not change.noted_if_executing:
                 batch = batch.select_for_update(no_key=True)
             affected = timers._all().filter(pk__in=list(batch.values_list("pk", flat=True)))
-            changed += getattr(affected, mutator)(**options)
+            changed += change.make(affected, **options)
             on_batch(affected)
     missed = Counter(changed_meanwhile=expected.changed - changed)
-    return Outcome(mutator, changed, expected.skipped + missed)
+    return Outcome(change, changed, expected.skipped + missed)

@@ -11,11 +11,11 @@ from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from .._conf import config
-from .._core.delivery import delivering
 from .._core.log import logger
 from .._store.base import AttemptResult, ClaimLost, Row, Store, Sweep
 from ..models import TimerJob
 from . import reporting, results
+from .current import delivering
 from .time_limit import TimeLimit
 
 Callback = Callable[[], object]

@@ -1,7 +1,7 @@
 """Cancel, retry, make due, suspend and resume: ask first, then change, log and report."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
@@ -10,61 +10,17 @@ from django.core.exceptions import BadRequest, PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.utils.http import url_has_allowed_host_and_scheme
-from django.utils.translation import gettext, gettext_lazy, ngettext_lazy
+from django.utils.translation import gettext
 
 from .._operating import changes
 from ..models import TimerJob, TimerQuerySet
+from ..models._changes import CANCEL, MAKE_DUE, RESUME, RETRY, SUSPEND, Change
 from . import _cells, _queries
 from ._context import admin_context
 
 _SHOWN = 10
 
-
-class Action(NamedTuple):
-    mutator: str
-    label: Any
-    question: Any
-    consequence: Any
-    done: Any
-
-
-ACTIONS = {
-    "retry": Action(
-        "retry",
-        gettext_lazy("Retry"),
-        ngettext_lazy("Retry %d timer?", "Retry %d timers?"),
-        gettext_lazy("A failed timer gets a new set of attempts, starting now."),
-        ngettext_lazy("Retried %d timer.", "Retried %d timers."),
-    ),
-    "make_due": Action(
-        "make_due",
-        gettext_lazy("Make due"),
-        ngettext_lazy("Make %d timer due?", "Make %d timers due?"),
-        gettext_lazy("The timer fires now, even if its deadline has not come."),
-        ngettext_lazy("Made %d timer due.", "Made %d timers due."),
-    ),
-    "suspend": Action(
-        "suspend",
-        gettext_lazy("Suspend"),
-        ngettext_lazy("Suspend %d timer?", "Suspend %d timers?"),
-        gettext_lazy("A suspended timer does not fire until it is resumed."),
-        ngettext_lazy("Suspended %d timer.", "Suspended %d timers."),
-    ),
-    "resume": Action(
-        "resume",
-        gettext_lazy("Resume"),
-        ngettext_lazy("Resume %d timer?", "Resume %d timers?"),
-        gettext_lazy("A resumed timer fires at its deadline, or at once if that has passed."),
-        ngettext_lazy("Resumed %d timer.", "Resumed %d timers."),
-    ),
-    "cancel": Action(
-        "cancel_pending",
-        gettext_lazy("Cancel"),
-        ngettext_lazy("Cancel %d timer?", "Cancel %d timers?"),
-        gettext_lazy("A cancelled timer never fires. This cannot be undone."),
-        ngettext_lazy("Cancelled %d timer.", "Cancelled %d timers."),
-    ),
-}
+ACTIONS = {change.name: change for change in (RETRY, MAKE_DUE, SUSPEND, RESUME, CANCEL)}
 
 
 class _Confirmation(forms.Form):
@@ -93,7 +49,7 @@ def buttons(site: admin.AdminSite, request: HttpRequest, job: TimerJob) -> list[
         {"name": name, "label": action.label, "url": _cells.url(site, "act", name, **query)}
         for name, action in ACTIONS.items()
         for query in [{"ids": job.pk, "back": back}]
-        if TimerJob.objects.filter(changes.affected_by(action.mutator), pk=job.pk).exists()
+        if TimerJob.objects.filter(action.affected, pk=job.pk).exists()
     ]
 
 
@@ -137,8 +93,8 @@ def _ask(
 ) -> HttpResponse:
     action, site = ACTIONS[name], model_admin.admin_site
     timers = TimerJob.objects.filter(pk__in=ids)
-    expected = changes.preview(action.mutator, timers)
-    affected = timers.filter(changes.affected_by(action.mutator)).order_by("run_at", "pk")
+    expected = changes.preview(action, timers)
+    affected = timers.filter(action.affected).order_by("run_at", "pk")
     shown = list(_queries.for_display(affected)[: _SHOWN + 1])
     context = {
         **admin_context(model_admin, request, action.label),
@@ -156,7 +112,7 @@ def _ask(
 
 
 def _carry_out(
-    request: HttpRequest, action: Action, ids: list[int], options: dict[str, bool]
+    request: HttpRequest, action: Change, ids: list[int], options: dict[str, bool]
 ) -> None:
     entry = gettext("Ran the action “%(action)s”.") % {"action": action.label}
     if options.get("keep_remaining"):
@@ -167,7 +123,7 @@ def _carry_out(
         LogEntry.objects.log_actions(user.pk, batch.only("event", "scope"), CHANGE, entry)
 
     timers = TimerJob.objects.filter(pk__in=ids)
-    outcome = changes.apply(changes.preview(action.mutator, timers), timers, log, **options)
+    outcome = changes.apply(changes.preview(action, timers), timers, log, **options)
     level = messages.SUCCESS if outcome.changed else messages.WARNING
     messages.add_message(request, level, action.done % outcome.changed)
     for reason in outcome.why_skipped():

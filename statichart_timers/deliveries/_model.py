@@ -3,9 +3,10 @@ from typing import Any
 from django.db import connections, router, transaction
 from django.db.models import QuerySet
 
-from .._core.delivery import Answer, Delivered, DeliveryBackend, Discarded, current_timer
+from .._core.delivery import Answer, Delivered, DeliveryBackend, Discarded
 from .._core.effects import SendDelayed, fired_event
 from .._worker.attempt import take_callbacks
+from .._worker.current import current_timer
 from ..models import TimerHost, TimerJob
 from ..models._scopes import row_of
 

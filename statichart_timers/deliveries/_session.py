@@ -10,12 +10,13 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router
 
 from .._conf import SETTING, config
-from .._core.delivery import Answer, Delivered, DeliveryBackend, Discarded, current_timer
+from .._core.delivery import Answer, Delivered, DeliveryBackend, Discarded
 from .._core.durations import Duration, parse_duration
 from .._core.effects import Event, SendDelayed, fired_event
 from .._core.limits import checked_name
 from .._store import clock
 from .._store.base import TimerFilter
+from .._worker.current import current_timer
 from .._worker.loop import Worker
 from ..models import TimerJob
 

@@ -2,9 +2,7 @@
 
 from ._handlers import timer_handler
 from ._host import HostTimers, TimerHost
-from ._job import TimerJob
-from ._manager import TimerManager
-from ._queryset import TimerQuerySet
+from ._job import TimerJob, TimerManager, TimerQuerySet
 from ._states import State as TimerState
 
 __all__ = [

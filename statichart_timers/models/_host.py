@@ -10,9 +10,7 @@ from .._core.durations import Duration
 from .._core.effects import Cancel, Event
 from .._core.errors import InvalidTimer
 from ._handlers import handlers_of
-from ._job import TimerJob
-from ._manager import TimerManager
-from ._queryset import TimerQuerySet
+from ._job import TimerJob, TimerManager, TimerQuerySet
 from ._scopes import scope_of
 
 

@@ -1,8 +1,7 @@
 """The timer: a row in the host's database."""
 
 import uuid
-from datetime import datetime
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from django.db import models, router
 from django.db.models import Q
@@ -11,57 +10,42 @@ from django.utils.translation import gettext_lazy as _
 
 from .._conf import config
 from .._core.effects import SendDelayed
-from .._core.limits import MAX_CALLER_ORDINAL, MAX_DELAY_MS, MAX_NAME_LENGTH
+from .._core.limits import MAX_CALLER_ORDINAL, MAX_DELAY_MS
 from .._core.states import FINISHED, INTERRUPTED, PENDING, READY
 from .._payload import envelope
 from .._store import clock, store_for
-from ._fields import InstantField, NameField
-from ._manager import TimerManager
-from ._states import State
+from ._columns import TimerColumns
+from ._manager import BaseTimerManager
+from ._queryset import BaseTimerQuerySet
 
 _IDEMPOTENCY_NAMESPACE = uuid.UUID("5b0c3f0e-7d52-4a0b-9a55-1e6f3c8d2b74")
 
 # The scope, spelt so that a statement can pick these indexes and no other: see routines.sql.
 _SCOPE = Substr("scope", 1)
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
 
-class TimerJob(models.Model):
-    scope = NameField(_("scope"), max_length=MAX_NAME_LENGTH)
-    ordinal = models.BigIntegerField(_("ordinal"))
-    send_id = NameField(_("send id"), max_length=MAX_NAME_LENGTH)
-    event = NameField(_("event"), max_length=MAX_NAME_LENGTH)
-    queue = NameField(_("queue"), max_length=MAX_NAME_LENGTH)
-    delivery = NameField(_("delivery"), max_length=MAX_NAME_LENGTH)
-    timeout = models.FloatField(_("timeout"), null=True)
-    state = NameField(
-        _("state"), max_length=16, choices=State, default="scheduled", db_default="scheduled"
-    )
-    attempts = models.IntegerField(_("attempts"), default=0, db_default=0)
-    discard_status = models.CharField(
-        _("discard status"), max_length=MAX_NAME_LENGTH, default="", db_default=""
-    )
-    last_error = models.TextField(_("last error"), default="", db_default="")
+    # django-stubs needs type variables to follow `annotate()`. Users can leave them out.
+    _Job = TypeVar("_Job", bound="TimerJob", default="TimerJob", covariant=True)
+    _Row = TypeVar("_Row", default=_Job, covariant=True)
+else:
+    _Job = _Row = "TimerJob"
 
-    created_at: datetime = InstantField(_("created at"))  # type: ignore[assignment]
-    due_at: datetime = InstantField(_("due at"))  # type: ignore[assignment]
-    run_at: datetime = InstantField(_("next try at"))  # type: ignore[assignment]
-    attempted_at = InstantField(_("last tried at"), null=True)
-    suspended_at = InstantField(_("suspended at"), null=True)
-    finished_at = InstantField(_("finished at"), null=True)
 
-    # The rest of the effect.
-    delay_ms = models.BigIntegerField()
-    id_from_author = models.BooleanField()
-    payload = models.BinaryField()
+class TimerQuerySet(BaseTimerQuerySet[_Job, _Row]):
+    """Timers, with filters by state, and changes such as `retry()` and `cancel_pending()`."""
 
-    # The fence: a random number that names the running attempt. A counter could repeat after a
-    # server crash, since a claim is not flushed to disk.
-    claim = models.BigIntegerField(null=True)
-    # Its key was cancelled or armed again since. It is stored only for a timer that has failed.
-    superseded = models.BooleanField(default=False, db_default=False)
 
-    #: True on the job that a replay returns: it was already stored, and nothing was changed.
-    conflict = False
+_Manager = BaseTimerManager.from_queryset(TimerQuerySet)
+
+
+class TimerManager(_Manager["TimerJob"]):
+    """`TimerJob.objects`: it schedules, arms and cancels timers."""
+
+
+class TimerJob(TimerColumns):
+    """One timer: an event that is delivered to a scope when its time has come."""
 
     objects: ClassVar[TimerManager] = TimerManager()
 

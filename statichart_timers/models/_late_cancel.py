@@ -13,3 +13,12 @@ class LateCancel(models.Model):
 
     class Meta:
         default_permissions = ()
+
+
+def cancelled_late() -> models.Q:
+    """The timers for which a late cancel is on record.
+
+    An attempt can end before a late cancel commits. Until upkeep or a claim settles that
+    timer, its state says that it will be retried, though it never will.
+    """
+    return models.Q(pk__in=LateCancel.objects.values("job_id"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.db import models, router
@@ -18,11 +18,9 @@ from .._core.log import logger
 from .._store import store_for
 from .._store.base import NewTimer, Row
 from ._arguments import deadline, distinct_scopes, new_timer
-from ._queryset import TimerQuerySet
-from ._signals import send_on_commit
-
-if TYPE_CHECKING:
-    from ._job import TimerJob
+from ._changes import CANCEL
+from ._columns import Job
+from ._signals import send_cancelled, send_on_commit
 
 _SCOPES_PER_QUERY = 500
 _UNTRIED: Row = {
@@ -34,21 +32,21 @@ _UNTRIED: Row = {
     **dict.fromkeys(["attempted_at", "suspended_at", "finished_at", "claim"]),
 }
 
-_Manager = models.Manager.from_queryset(TimerQuerySet)
 
+class BaseTimerManager(models.Manager[Job]):
+    """The methods of `TimerManager`."""
 
-class TimerManager(_Manager["TimerJob"]):
     @property
     def db(self) -> str:
         return self._db or router.db_for_write(self.model, **self._hints)  # type: ignore[attr-defined]
 
-    def schedule(self, scope: str, effect: SendDelayed, *, delivery: str = "default") -> "TimerJob":
+    def schedule(self, scope: str, effect: SendDelayed, *, delivery: str = "default") -> Job:
         """Store a timer. A replay of `(scope, ordinal)` returns the stored one, as a conflict."""
         return self._schedule(new_timer(scope, effect, config().delivery(delivery)))
 
     def schedule_many(
         self, timers: Iterable[tuple[str, SendDelayed]], *, delivery: str = "default"
-    ) -> list["TimerJob"]:
+    ) -> list[Job]:
         """`schedule` each `(scope, effect)`, all or none, and return the jobs in that order."""
         settings = config().delivery(delivery)
         new = []
@@ -83,7 +81,7 @@ class TimerManager(_Manager["TimerJob"]):
         caller_context: Any = None,
         delivery: str = "default",
         once: bool = False,
-    ) -> "TimerJob":
+    ) -> Job:
         """Make this the one pending timer under `send_id`, which defaults to `event`.
 
         With `once`, any timer stored under `send_id` is returned instead, as a conflict.
@@ -102,7 +100,7 @@ class TimerManager(_Manager["TimerJob"]):
         while True:
             row, cancelled = store_for(database).arm(timer, at, bool(once))
             if row:
-                self.get_queryset()._signal_cancelled(cancelled)
+                send_cancelled(self, cancelled)
                 return self._scheduled(timer, row, database)
             stored = self.filter(scope=timer.scope, send_id=timer.send_id).order_by("pk").last()
             if stored:  # or else it was pruned just now
@@ -114,29 +112,27 @@ class TimerManager(_Manager["TimerJob"]):
         send_id = send_id.send_id if isinstance(send_id, Cancel) else send_id
         key = checked_name("scope", scope), checked_name("send_id", send_id)
         cancelled = store_for(self.db).cancel(*key)
-        self.get_queryset()._signal_cancelled(cancelled)
+        send_cancelled(self, cancelled)
         return len(cancelled)
 
     def pending_for(self, scopes: Iterable[str]) -> dict[str, int]:
         """How many timers `cancel` could reach in each scope, zeros included."""
-        return self._per_scope(scopes, self.pending(), Count("*"), default=0)
+        return self._per_scope(scopes, self.filter(CANCEL.reach), Count("*"), default=0)
 
     def due_for(self, scopes: Iterable[str], send_id: str) -> dict[str, datetime | None]:
         """When each scope's first pending timer under `send_id` is due."""
-        timers = self.pending().filter(send_id=checked_name("send_id", send_id))
+        timers = self.filter(CANCEL.reach, send_id=checked_name("send_id", send_id))
         return self._per_scope(scopes, timers, Min("due_at"), default=None)
 
-    async def aschedule(
-        self, scope: str, effect: SendDelayed, *, delivery: str = "default"
-    ) -> "TimerJob":
+    async def aschedule(self, scope: str, effect: SendDelayed, *, delivery: str = "default") -> Job:
         return await sync_to_async(self.schedule)(scope, effect, delivery=delivery)
 
     async def aschedule_many(
         self, timers: Iterable[tuple[str, SendDelayed]], *, delivery: str = "default"
-    ) -> list["TimerJob"]:
+    ) -> list[Job]:
         return await sync_to_async(self.schedule_many)(timers, delivery=delivery)
 
-    async def aarm(self, scope: str, event: str, **options: Any) -> "TimerJob":
+    async def aarm(self, scope: str, event: str, **options: Any) -> Job:
         return await sync_to_async(self.arm)(scope, event, **options)
 
     async def acancel(self, scope: str, send_id: Cancel | str) -> int:
@@ -148,7 +144,7 @@ class TimerManager(_Manager["TimerJob"]):
     async def adue_for(self, scopes: Iterable[str], send_id: str) -> dict[str, datetime | None]:
         return await sync_to_async(self.due_for)(scopes, send_id)
 
-    def _schedule(self, timer: NewTimer) -> "TimerJob":
+    def _schedule(self, timer: NewTimer) -> Job:
         database = self.db
         while True:
             if row := store_for(database).insert(timer):
@@ -156,12 +152,12 @@ class TimerManager(_Manager["TimerJob"]):
             if stored := self._replays([timer]):  # or else it was pruned just now
                 return stored[timer]
 
-    def _scheduled(self, timer: NewTimer, row: Row, database: str) -> "TimerJob":
+    def _scheduled(self, timer: NewTimer, row: Row, database: str) -> Job:
         job = self._from_row({**_UNTRIED, **timer._asdict(), **row}, database)
         send_on_commit(signals.timer_scheduled, job)
         return job
 
-    def _replays(self, timers: list[NewTimer]) -> dict[NewTimer, "TimerJob"]:
+    def _replays(self, timers: list[NewTimer]) -> dict[NewTimer, Job]:
         """The stored jobs that hold these timers' dedup keys."""
         if not timers:
             return {}
@@ -178,16 +174,20 @@ class TimerManager(_Manager["TimerJob"]):
                 )
         return replays
 
-    def _from_row(self, row: Row, database: str) -> "TimerJob":
+    def _from_row(self, row: Row, database: str) -> Job:
         """`Model.from_db`, without its pass over the fields, which is most of a bulk call."""
-        job: TimerJob = self.model.__new__(self.model)
+        job: Job = self.model.__new__(self.model)
         job.__dict__.update(row)
         job._state = models.base.ModelState()
         job._state.adding, job._state.db = False, database
         return job
 
     def _per_scope(
-        self, scopes: Iterable[str], timers: TimerQuerySet, figure: models.Aggregate, default: Any
+        self,
+        scopes: Iterable[str],
+        timers: models.QuerySet[Job],
+        figure: models.Aggregate,
+        default: Any,
     ) -> dict[str, Any]:
         asked = distinct_scopes(scopes)
         figures = dict.fromkeys(asked, default)

@@ -6,63 +6,42 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from django.db import models, transaction
-from django.db.models import Case, F, Q, Value, When
+from django.db.models import Case, F, Value, When
 from django.db.models.functions import Least
 
-from .. import signals
 from .._core.states import PENDING, READY
 from .._store import store_for
+from ._changes import CANCEL, MAKE_DUE, RESUME, RETRY, SUSPEND, Change
+from ._columns import Job
 from ._fields import DatabaseNow, Elapsed, InstantField
-from ._late_cancel import LateCancel
-from ._signals import send_on_commit
+from ._late_cancel import LateCancel, cancelled_late
+from ._signals import send_cancelled
 from ._states import State
 
-if TYPE_CHECKING:
-    from ._job import TimerJob  # noqa: F401
-
 _Method = TypeVar("_Method", bound=Callable[..., int])
+_Row = TypeVar("_Row")
 _CHUNK = 500
 
 
-def _mutator(method: _Method) -> _Method:
+def _changes_timers(method: _Method) -> _Method:
     """Keep it off the manager, where it would reach every timer, and out of templates."""
     method.__dict__.update(queryset_only=True, alters_data=True)
     return method
 
 
-def cancelled_late() -> Q:
-    # An attempt can end before a late cancel commits. Until upkeep or a claim settles that
-    # timer, its state says that it will be retried, though it never will.
-    return Q(pk__in=LateCancel.objects.values("job_id"))
+class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
+    """The methods of `TimerQuerySet`."""
 
-
-def reach_of(mutator: str) -> Q:
-    """The timers that a mutator changes. A dry run asks here too, so the two cannot disagree."""
-    return {
-        "cancel_pending": Q(state__in=PENDING),
-        "suspend": Q(state__in=READY),
-        "resume": Q(state=State.SUSPENDED),
-        "retry": Q(state=State.FAILED, superseded=False),
-        "make_due": Q(state__in=(State.SCHEDULED, State.RETRYABLE)),
-    }[mutator] & ~cancelled_late()
-
-
-def order_of(mutator: str) -> str:
-    """The column whose order a mutator keeps. A failed timer's `run_at` holds back-off's jitter."""
-    return "due_at" if mutator == "retry" else "run_at"
-
-
-class TimerQuerySet(models.QuerySet["TimerJob"]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._for_write = True  # a replica may lag, so reads go to the write database too
 
     def pending(self) -> Self:
         """The timers that `cancel` reaches."""
-        return self.filter(reach_of("cancel_pending"))
+        return self.filter(CANCEL.reach)
 
     def overdue(self) -> Self:
         """The pending timers whose next try has come, and that wait only for a worker."""
@@ -72,21 +51,21 @@ class TimerQuerySet(models.QuerySet["TimerJob"]):
         """The timers that ran out of attempts."""
         return self.filter(state=State.FAILED)
 
-    @_mutator
+    @_changes_timers
     def cancel_pending(self) -> int:
         """Cancel the pending timers. Executing ones are not counted, but will not be retried."""
-        live = self._unsliced()._uncancelled(*PENDING, State.EXECUTING)
+        live = self._unsliced().filter(CANCEL.affected)
         with transaction.atomic(self.db):
             ids = list(live.order_by("pk").values_list("pk", flat=True))
             return sum(some._cancel() for some in self._in_chunks(ids))
 
-    @_mutator
+    @_changes_timers
     def suspend(self) -> int:
         """Keep pending timers from firing until they are resumed."""
-        ready = self._unsliced().filter(reach_of("suspend"))
+        ready = self._unsliced().filter(SUSPEND.reach)
         return ready.update(state=State.SUSPENDED, suspended_at=DatabaseNow())
 
-    @_mutator
+    @_changes_timers
     def resume(self, *, keep_remaining: bool = False) -> int:
         """Let suspended timers fire: at their deadline, or after the time that they had left."""
         changes: dict[str, Any] = {
@@ -101,33 +80,33 @@ class TimerQuerySet(models.QuerySet["TimerJob"]):
                 default=F("due_at"),
                 output_field=InstantField(),
             )
-        return self._unsliced().filter(reach_of("resume")).update(**changes)
+        return self._unsliced().filter(RESUME.reach).update(**changes)
 
-    @_mutator
+    @_changes_timers
     def retry(self) -> int:
         """Give failed timers new attempts, unless their key was cancelled or armed since."""
         with transaction.atomic(self.db):
             return sum(
                 some.update(state=State.AVAILABLE, attempts=0, run_at=now, finished_at=None)
-                for some, now in self._lined_up("retry")
+                for some, now in self._due_in_order(RETRY)
             )
 
-    @_mutator
+    @_changes_timers
     def make_due(self) -> int:
         """Fire scheduled and retryable timers now. `due_at` keeps the original deadline."""
         with transaction.atomic(self.db):
             return sum(
                 some.update(state=State.AVAILABLE, run_at=Least("run_at", now))
-                for some, now in self._lined_up("make_due")
+                for some, now in self._due_in_order(MAKE_DUE)
             )
 
-    def _lined_up(self, mutator: str) -> Iterator[tuple[Self, Value]]:
-        """The timers that a mutator makes due, in groups, each with the instant to give it.
+    def _due_in_order(self, change: Change) -> Iterator[tuple[Self, Value]]:
+        """The timers that a change makes due, in groups, each with the instant to give it.
 
         That is now, less a microsecond wherever a tie, which goes by id, would reorder a scope.
         """
-        timers = self._unsliced().filter(reach_of(mutator))
-        last_first = timers.order_by("scope", f"-{order_of(mutator)}", "-pk")
+        timers = self._unsliced().filter(change.reach)
+        last_first = timers.order_by("scope", f"-{change.order}", "-pk")
         ids_by_lead = defaultdict(list)
         for _, of_scope in groupby(last_first.values_list("scope", "pk"), itemgetter(0)):
             lead, follower = 0, math.inf
@@ -139,7 +118,7 @@ class TimerQuerySet(models.QuerySet["TimerJob"]):
         for lead, ids in ids_by_lead.items():
             instant = Value(now - timedelta(microseconds=lead), InstantField())
             for some in self._in_chunks(ids):
-                yield some.filter(reach_of(mutator)), instant
+                yield some.filter(change.reach), instant
 
     def _in_chunks(self, ids: list[int]) -> Iterator[Self]:
         for start in range(0, len(ids), _CHUNK):
@@ -167,10 +146,5 @@ class TimerQuerySet(models.QuerySet["TimerJob"]):
         locked = timers.order_by("pk").select_for_update(no_key=True, skip_locked=skip_locked)
         ids = list(locked.values_list("pk", flat=True))
         self._all().filter(pk__in=ids).update(state=State.CANCELLED, finished_at=DatabaseNow())
-        self._signal_cancelled(ids)
+        send_cancelled(self._all(), ids)
         return len(ids)
-
-    def _signal_cancelled(self, ids: list[int]) -> None:
-        if ids and signals.timer_cancelled.receivers:
-            for job in self._all().in_bulk(ids).values():
-                send_on_commit(signals.timer_cancelled, job)

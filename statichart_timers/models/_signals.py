@@ -1,10 +1,12 @@
 """Telling the host what happened, without letting its receivers change the outcome."""
 
 from functools import partial
+from typing import Any
 
 from django.db import models, transaction
 from django.dispatch import Signal
 
+from .. import signals
 from .._core.log import logger
 
 
@@ -12,6 +14,13 @@ def send_on_commit(signal: Signal, job: models.Model, **details: object) -> None
     """Send `signal` once the open transaction, if there is one, has committed."""
     if signal.receivers:
         transaction.on_commit(partial(_send, signal, job, details), using=job._state.db)
+
+
+def send_cancelled(timers: models.Manager[Any] | models.QuerySet[Any], ids: list[int]) -> None:
+    """Send `timer_cancelled` for each of these ids. They are read only if someone listens."""
+    if ids and signals.timer_cancelled.receivers:
+        for job in timers.in_bulk(ids).values():
+            send_on_commit(signals.timer_cancelled, job)
 
 
 def _send(signal: Signal, job: models.Model, details: dict[str, object]) -> None:

@@ -1,6 +1,7 @@
 """What is public, and which way the imports point."""
 
 import ast
+import graphlib
 import importlib
 import re
 from importlib.util import resolve_name
@@ -35,11 +36,11 @@ PUBLIC = {
 }
 # Each imports only from its own line and those above it.
 LAYERS = [
-    "_core __init__",
+    "_core",
     "_payload _conf backoff signals schedules",
     "_store",
     "models",
-    "_worker _operating status",
+    "_worker _operating status __init__",
     "deliveries testing broker _cluster _checks migrations operations",
     "contrib admin apps _pytest_plugin",
     "management",
@@ -51,16 +52,34 @@ def modules():
         yield path, path.relative_to(PACKAGE).with_suffix("").parts
 
 
-def imports(path):
-    """Absolute names, without those that are imported for type checkers alone."""
+def imports(path, *, for_types=False):
+    """Absolute names. Those that are imported for type checkers alone come only if asked for."""
     package = ".".join(path.relative_to(ROOT).parent.parts)
-    source = re.sub(r"if TYPE_CHECKING:\n(    .*\n|\n)+", "if 0: ...\n", path.read_text())
+    source = path.read_text()
+    if not for_types:
+        source = re.sub(r"if TYPE_CHECKING:\n(    .*\n|\n)+", "if 0: ...\n", source)
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), package)
             yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def import_graph():
+    """For each of our modules, those of ours that it imports, for type checkers too."""
+    paths = {
+        ".".join((PACKAGE.name, *parts)).removesuffix(".__init__"): path
+        for path, parts in modules()
+    }
+    return {
+        module: {
+            name if name in paths else name.rpartition(".")[0]
+            for name in imports(path, for_types=True)
+            if name.startswith(f"{PACKAGE.name}.")
+        }
+        for module, path in paths.items()
+    }
 
 
 def test_the_public_names_are_these_and_the_reference_has_them_all():
@@ -86,6 +105,11 @@ def test_imports_point_one_way():
         and layer.get(name.split(".")[1], 0) > layer[parts[0]]
     ]
     assert upward == []
+
+
+def test_no_imports_form_a_circle():
+    graph = {name: used for name, used in import_graph().items() if ".contrib." not in name}
+    graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the circle
 
 
 @pytest.mark.parametrize(

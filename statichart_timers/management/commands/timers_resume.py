@@ -1,13 +1,13 @@
 from django.core.management.base import CommandParser
 
+from ...models._changes import RESUME
 from .._change import ChangeCommand
 
 
 class Command(ChangeCommand):
     help = "Let suspended timers fire: at their deadline, or at once if that has passed."
-    mutator = "resume"
-    mutator_options = ("keep_remaining",)
-    participle = "resumed"
+    change = RESUME
+    change_options = ("keep_remaining",)
 
     def add_arguments(self, parser: CommandParser) -> None:
         super().add_arguments(parser)

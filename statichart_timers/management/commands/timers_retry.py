@@ -1,7 +1,7 @@
+from ...models._changes import RETRY
 from .._change import ChangeCommand
 
 
 class Command(ChangeCommand):
     help = "Give failed timers a new set of attempts, starting now."
-    mutator = "retry"
-    participle = "retried"
+    change = RETRY

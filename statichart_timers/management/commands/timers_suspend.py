@@ -1,7 +1,7 @@
+from ...models._changes import SUSPEND
 from .._change import ChangeCommand
 
 
 class Command(ChangeCommand):
     help = "Keep pending timers from firing until timers_resume. New ones fire as usual."
-    mutator = "suspend"
-    participle = "suspended"
+    change = SUSPEND

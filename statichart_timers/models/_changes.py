@@ -1,0 +1,112 @@
+"""The changes that an operator can make: whom each reaches, in what order, and in what words.
+
+The queryset, the admin and the commands all read these, so they cannot disagree.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db.models import Q
+from django.utils.translation import gettext_lazy, ngettext_lazy
+
+from .._core.states import PENDING, READY
+from ._late_cancel import cancelled_late
+from ._states import State
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Change:
+    #: In the admin's URLs.
+    name: str
+    #: Calls the queryset's method that makes this change, with any options.
+    make: Callable[..., int]
+    #: The timers that it is for. Read `reach`, which also knows of late cancels.
+    applies_to: Q
+    #: The column whose order it keeps among the timers of a scope.
+    order: str = "run_at"
+    #: Whether it is also noted for an executing timer, to take effect after the attempt.
+    noted_if_executing: bool = False
+
+    # Its words. All but `participle`, which is for the commands, are translated when used.
+    participle: str
+    label: Any
+    question: Any
+    consequence: Any
+    done: Any
+    #: Why it skips a timer, for each state whose name would not be reason enough.
+    skips: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def reach(self) -> Q:
+        """The timers that it changes and counts."""
+        return self.applies_to & ~cancelled_late()
+
+    @property
+    def affected(self) -> Q:
+        """`reach`, and the executing timers for which it is noted."""
+        if self.noted_if_executing:
+            return (self.applies_to | Q(state=State.EXECUTING)) & ~cancelled_late()
+        return self.reach
+
+
+RETRY = Change(
+    name="retry",
+    make=lambda timers: timers.retry(),
+    applies_to=Q(state=State.FAILED, superseded=False),
+    order="due_at",  # a failed timer's `run_at` holds the back-off's jitter
+    participle="retried",
+    label=gettext_lazy("Retry"),
+    question=ngettext_lazy("Retry %d timer?", "Retry %d timers?"),
+    consequence=gettext_lazy("A failed timer gets a new set of attempts, starting now."),
+    done=ngettext_lazy("Retried %d timer.", "Retried %d timers."),
+    skips={State.RETRYABLE: gettext_lazy("not failed, and waiting for a retry already")},
+)
+MAKE_DUE = Change(
+    name="make_due",
+    make=lambda timers: timers.make_due(),
+    applies_to=Q(state__in=(State.SCHEDULED, State.RETRYABLE)),
+    participle="made due",
+    label=gettext_lazy("Make due"),
+    question=ngettext_lazy("Make %d timer due?", "Make %d timers due?"),
+    consequence=gettext_lazy("The timer fires now, even if its deadline has not come."),
+    done=ngettext_lazy("Made %d timer due.", "Made %d timers due."),
+)
+SUSPEND = Change(
+    name="suspend",
+    make=lambda timers: timers.suspend(),
+    applies_to=Q(state__in=READY),
+    participle="suspended",
+    label=gettext_lazy("Suspend"),
+    question=ngettext_lazy("Suspend %d timer?", "Suspend %d timers?"),
+    consequence=gettext_lazy("A suspended timer does not fire until it is resumed."),
+    done=ngettext_lazy("Suspended %d timer.", "Suspended %d timers."),
+)
+RESUME = Change(
+    name="resume",
+    make=lambda timers, **options: timers.resume(**options),
+    applies_to=Q(state=State.SUSPENDED),
+    participle="resumed",
+    label=gettext_lazy("Resume"),
+    question=ngettext_lazy("Resume %d timer?", "Resume %d timers?"),
+    consequence=gettext_lazy(
+        "A resumed timer fires at its deadline, or at once if that has passed."
+    ),
+    done=ngettext_lazy("Resumed %d timer.", "Resumed %d timers."),
+)
+CANCEL = Change(
+    name="cancel",
+    make=lambda timers: timers.cancel_pending(),
+    applies_to=Q(state__in=PENDING),
+    noted_if_executing=True,
+    participle="cancelled",
+    label=gettext_lazy("Cancel"),
+    question=ngettext_lazy("Cancel %d timer?", "Cancel %d timers?"),
+    consequence=gettext_lazy("A cancelled timer never fires. This cannot be undone."),
+    done=ngettext_lazy("Cancelled %d timer.", "Cancelled %d timers."),
+    skips={
+        State.EXECUTING: gettext_lazy(
+            "already executing, but cancelled if that attempt does not finish"
+        )
+    },
+)
