@@ -55,4 +55,4 @@ class TimerColumns(models.Model):
         abstract = True
 
 
-Job = TypeVar("Job", bound=TimerColumns)
+Job = TypeVar("Job", bound=TimerColumns, covariant=True)

@@ -22,7 +22,7 @@ from ._signals import send_cancelled
 from ._states import State
 
 _Method = TypeVar("_Method", bound=Callable[..., int])
-_Row = TypeVar("_Row")
+_Row = TypeVar("_Row", covariant=True)
 _CHUNK = 500
 
 
