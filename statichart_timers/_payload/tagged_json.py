@@ -3,6 +3,8 @@
 `None`, booleans, floats, strings and ordinary integers are themselves. Anything else is an array
 that starts with a tag: `["tuple", 1, 2]`, `["dict", key, value, ...]`, `["uuid", "..."]`.
 This is a stored format: tags may be added, and never changed.
+
+A value of a subclass, such as a `TextChoices` member, is stored as the plain value that it equals.
 """
 
 import json
@@ -10,13 +12,13 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
-from itertools import chain
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from .._core.errors import InvalidTimer
 from .._core.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
+from .plain_values import plain_value
 
 
 def dumps(**fields: object) -> bytes:
@@ -41,27 +43,47 @@ class _Writer:
         # A lower bound on the size so far, so that an enormous value is refused at once.
         self.size = 0
 
-    def write(self, field: str, value: Any, depth: int) -> object:
+    def write(self, field: str, value: Any, depth: int, *, in_key: bool = False) -> object:
+        """`in_key` is true inside a dict's key or a set's member, which has to stay hashable."""
         kind = type(value)
-        self.size += 1 + (len(value) if kind in (str, bytes) else 0)
-        if self.size > MAX_PAYLOAD_BYTES:
-            raise _too_large(field)
         if kind in _PLAIN or (kind is int and value.bit_length() < 64):
+            self._count(field, 1 + len(value) if kind is str else 1)
             return value
         if kind in _SCALARS:
-            return [kind.__name__.lower(), *_SCALARS[kind](value)]
+            return self._write_scalar(field, value)
         if kind not in (list, tuple, set, dict):
-            raise InvalidTimer(
-                f"{field} cannot hold a {kind.__qualname__}. Use None, bool, int, float, str, "
-                "bytes, list, tuple, set, dict, Decimal, UUID, date, time, datetime or timedelta, "
-                "and no subclass of them."
-            )
+            return self.write(field, plain_value(field, value), depth, in_key=in_key)
+        if in_key and kind is not tuple:
+            raise InvalidTimer(f"{field} cannot hold a {kind.__name__} as a key or in a set.")
         if depth == MAX_PAYLOAD_DEPTH:
             raise InvalidTimer(
                 f"{field} is more than {MAX_PAYLOAD_DEPTH} levels deep, or contains itself."
             )
-        items = chain.from_iterable(value.items()) if kind is dict else value
-        return [kind.__name__, *(self.write(field, item, depth + 1) for item in items)]
+        self._count(field, len('["set"]'))
+        node: list[object] = [kind.__name__]
+        if kind is dict:
+            for key, item in value.items():
+                node.append(self.write(field, key, depth + 1, in_key=True))
+                node.append(self.write(field, item, depth + 1))
+        else:
+            in_key = in_key or kind is set
+            node.extend(self.write(field, item, depth + 1, in_key=in_key) for item in value)
+        return node
+
+    def _write_scalar(self, field: str, value: Any) -> list[object]:
+        kind = type(value)
+        # The text is larger than the value, so do not build it if the value is already too large.
+        length = value.bit_length() // 8 if kind is int else len(value) if kind is bytes else 0
+        if length > MAX_PAYLOAD_BYTES:
+            raise _too_large(field)
+        node = [kind.__name__.lower(), *_SCALARS[kind](value)]
+        self._count(field, sum(len(part) for part in node if isinstance(part, str)))
+        return node
+
+    def _count(self, field: str, size: int) -> None:
+        self.size += size
+        if self.size > MAX_PAYLOAD_BYTES:
+            raise _too_large(field)
 
 
 def _too_large(field: str) -> InvalidTimer:

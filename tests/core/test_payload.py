@@ -1,7 +1,6 @@
 import enum
 import logging
 import time
-from collections import OrderedDict
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -61,9 +60,7 @@ def test_an_integer_too_long_to_print_comes_back():
 
 
 @pytest.mark.parametrize("field", ["data", "caller_context"])
-@pytest.mark.parametrize(
-    "value", [object(), frozenset(), OrderedDict(), bytearray(), 1j, enum.IntEnum("N", "A").A]
-)
+@pytest.mark.parametrize("value", [object(), frozenset(), bytearray(), 1j, enum.Enum("N", "A").A])
 def test_any_other_type_is_refused(field, value, django_assert_num_queries):
     message = f"^{field} cannot hold a {type(value).__name__}"
     with django_assert_num_queries(0), pytest.raises(InvalidTimer, match=message):
