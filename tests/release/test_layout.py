@@ -29,6 +29,7 @@ PUBLIC = {
     ".contrib.statemachine": "ChartError ChartModel ChartQuerySet ChartSession",
     ".deliveries": "ModelDelivery Session SessionDelivery sessions",
     ".models": "HostTimers TimerHost TimerJob TimerManager TimerQuerySet TimerState timer_handler",
+    ".schedules": "Cron Every WorkingHours",
     ".signals": "timer_cancelled timer_delivered timer_discarded timer_failed timer_rescued "
     "timer_scheduled",
     ".status": "Figures Status get_status",
