@@ -16,7 +16,9 @@ class StatichartTimersConfig(AppConfig):
 
     def ready(self) -> None:
         from . import _checks  # noqa: F401  (registers them)
+        from .operations._rename_model import follow_model_renames
 
+        follow_model_renames(self)
         post_migrate.connect(self._install_without_migrations, sender=self)
 
     def _install_without_migrations(self, *, using: str, **_: object) -> None:

@@ -5,9 +5,11 @@ from django.core.checks import Tags, register
 from .cluster import check_cluster
 from .database import check_databases, check_relations, check_server_isolation
 from .settings import check_settings
+from .tenants import check_tenants
 
 register(check_settings, "statichart_timers")
 register(check_cluster, "statichart_timers")
 register(check_databases, "statichart_timers")
 register(check_relations, "statichart_timers")
+register(check_tenants, "statichart_timers")
 register(check_server_isolation, Tags.database)

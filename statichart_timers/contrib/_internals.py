@@ -2,7 +2,20 @@
 
 from .._conf import BadSetting, config
 from .._core.log import logger
+from .._operating.renaming import move_scopes
+from .._operating.search import scope_starts_with
 from .._payload import envelope, tagged_json
+from ..models import _tenancy as tenancy
 from ..models._handlers import handlers_of
 
-__all__ = ["BadSetting", "config", "envelope", "handlers_of", "logger", "tagged_json"]
+__all__ = [
+    "BadSetting",
+    "config",
+    "envelope",
+    "handlers_of",
+    "logger",
+    "move_scopes",
+    "scope_starts_with",
+    "tagged_json",
+    "tenancy",
+]

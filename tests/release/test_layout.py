@@ -27,9 +27,12 @@ PUBLIC = {
     ".contrib.opentelemetry": "TracedModelDelivery TracingMixin trace_context",
     ".contrib.prometheus": "TimerCollector",
     ".contrib.statemachine": "ChartError ChartModel ChartQuerySet ChartSession",
+    ".contrib.tenants": "",
+    ".contrib.tenants.apps": "TimerTenantsConfig",
     ".deliveries": "ModelDelivery Session SessionDelivery sessions",
     ".models": "HostTimers TimerHost TimerJob TimerManager TimerQuerySet TimerState timer_handler",
     ".schedules": "Cron Every WorkingHours",
+    ".operations": "RenameChartState RenameTimerEvent RenameTimerHost",
     ".signals": "timer_cancelled timer_delivered timer_discarded timer_failed timer_rescued "
     "timer_scheduled",
     ".status": "Figures Status get_status",
@@ -42,8 +45,8 @@ LAYERS = [
     "_store",
     "models",
     "_worker _operating status __init__",
-    "deliveries testing broker _cluster _checks migrations operations",
-    "contrib admin apps _pytest_plugin",
+    "deliveries testing broker _cluster _checks migrations",
+    "contrib operations admin apps _pytest_plugin",
     "management",
 ]
 
