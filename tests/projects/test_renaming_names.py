@@ -2,13 +2,13 @@
 
 import pytest
 from django.core.management import CommandError
-from statemachine import HistoryState, State, StateChart
 
 from statichart_timers import InvalidTimer
 from statichart_timers.models import TimerJob
 from statichart_timers.operations import RenameChartState, RenameTimerEvent
 from tests.apps.charts.models import CHARTS, Run
 
+from .charts import After, Before
 from .migrating import MIGRATES, arm, stored
 
 pytestmark = MIGRATES
@@ -94,30 +94,6 @@ def test_a_state_is_renamed_as_a_whole_word_and_back(project):
     assert list(states.all()) == ["waiting", "live waiting urgent", *before[2:4]] * 300
     project.migrate("store", "0001")
     assert list(states.all()) == before
-
-
-class Before(StateChart):
-    class live(State.Compound):
-        new = State(initial=True)
-        open = State()
-        last = HistoryState()
-        take = new.to(open)
-
-    held = State()
-    hold = live.to(held)
-    release = held.to(live.last)
-
-
-class After(StateChart):
-    class live(State.Compound):
-        new = State(initial=True)
-        waiting = State()
-        where = HistoryState()
-        take = new.to(waiting)
-
-    held = State()
-    hold = live.to(held)
-    release = held.to(live.where)
 
 
 def test_a_machine_returns_to_a_renamed_state_that_its_history_remembers(project, monkeypatch):

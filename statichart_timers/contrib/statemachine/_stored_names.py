@@ -1,10 +1,14 @@
 """The names of states and events that rows and timers hold, for checks and for migrations."""
 
+from django.db.models import Q
 from statemachine.graph import iterate_states
 
 from ._chart_data import read_data, write_data
 from ._charts import ChartClass, chart_class
 from ._model import ChartModel
+
+#: The rows that remember no state, told by how their `chart_data` starts.
+HAS_NO_HISTORY = Q(chart_data__regex=r'^v1:\[\["dict","progress",\[[^]]*\],"history",\["dict"\]')
 
 
 def has_chart_per_row(model: type[ChartModel]) -> bool:

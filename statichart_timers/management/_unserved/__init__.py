@@ -1,0 +1,1 @@
+"""What `timers_check` looks for: stored timers and machines that the code cannot serve."""

@@ -1,0 +1,54 @@
+"""What was found, grouped. The kinds are public, since `--json` shows them."""
+
+from dataclasses import dataclass
+
+#: For each kind: what is counted, and what is wrong with it.
+KINDS = {
+    "no_alias": ("timer", "the delivery {name!r} is not in DELIVERIES"),
+    "no_model": ("timer", "{model!r} is no installed TimerHost model"),
+    "no_tenant": ("timer", "{model} is not in the schema that the scope names"),
+    "no_handler": ("timer", "{model} has no handler for {name!r}"),
+    "no_chart_event": ("timer", "the chart of {model} has no transition for {name!r}"),
+    "no_state": ("row", "{model} has no state {name!r}"),
+    "unreadable_machine": ("row", "the chart or the stored machine of {model} does not load"),
+}
+
+
+@dataclass
+class Finding:
+    kind: str
+    model: str
+    name: str  # of the alias, the event or the state
+    count: int
+    example: str  # a scope
+    error: str  # what the example raised, if anything
+
+    def __str__(self) -> str:
+        counted, problem = KINDS[self.kind]
+        counted = f"{self.count:,} {counted}{'' if self.count == 1 else 's'}"
+        problem = problem.format(model=self.model, name=self.name)
+        return f"{counted}: {problem}. Example: {self.example}  {self.error}".rstrip()
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._groups: dict[tuple[str, str, str], Finding] = {}
+        #: How many timers go to code of the project's own, which may take any event.
+        self.unchecked = 0
+
+    def add(
+        self,
+        kind: str,
+        example: str,
+        count: int = 1,
+        *,
+        model: str = "",
+        name: str = "",
+        error: object = "",
+    ) -> None:
+        first = Finding(kind, model, name, 0, example, str(error))
+        self._groups.setdefault((kind, model, name), first).count += count
+
+    def in_order(self) -> list[Finding]:
+        kinds = list(KINDS)
+        return sorted(self._groups.values(), key=lambda f: (kinds.index(f.kind), f.model, f.name))
