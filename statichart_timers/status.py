@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Count, Min, Q
+from django.db.models import Count, Q
 
 from ._conf import config
 from ._core.states import PENDING, READY
+from ._operating.figures import Wait, counted_as, longest_waits
 from ._store import clock, store_for
 from .models import TimerJob, TimerQuerySet
-from .models._late_cancel import cancelled_late
 from .models._states import State
 
 __all__ = ["Figures", "Status", "get_status"]
@@ -27,9 +27,11 @@ class Figures:
     suspended: int
     executing: int
     failed: int
-    #: When the timer that has waited longest came due, and how long ago that is.
+    #: When the timer that has waited longest could first have fired, and how long ago that is.
     waiting_since: datetime | None
     lag: timedelta
+    #: That timer is executing past its timeout: its worker is lost, and nobody has rescued it.
+    awaits_rescue: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,31 +48,23 @@ def get_status(timers: TimerQuerySet | None = None) -> Status:
     # A queue in the settings is reported even when it is empty, so that its metrics never vanish.
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     counts.update({delivery.queue: Counter() for delivery in config().deliveries.values()})
-    # Each alternative is the condition of an index, so finished timers need not be read.
-    unfinished = timers.filter(
-        Q(state__in=PENDING) | Q(state=State.EXECUTING) | Q(state=State.FAILED)
-    ).exclude(cancelled_late(), state__in=PENDING)
-    now, oldest = store_for(timers.db).now(), dict[str, datetime]()
-    groups = unfinished.values_list("queue", "state").annotate(
-        count=Count("*"), due=Count("run_at", filter=Q(run_at__lte=now)), first=Min("run_at")
+    # Each alternative is the condition of an index, so delivered timers need not be read.
+    counted = timers.filter(counted_as("pending") | counted_as("executing") | counted_as("failed"))
+    now = store_for(timers.db).now()
+    groups = counted.values_list("queue", "state").annotate(
+        count=Count("*"), due=Count("run_at", filter=Q(run_at__lte=now))
     )
-    for queue, state, count, due, first in groups:
+    for queue, state, count, due in groups:
         counts[queue][state] = count
-        if due and state in READY:
-            counts[queue]["overdue"] += due
-            oldest[queue] = min(oldest.get(queue, now), clock.to_utc(first))
-    # With no cluster left to rescue it, a dead worker's timer stays executing.
-    running = timers.filter(state=State.EXECUTING, timeout__isnull=False)
-    for queue, began, timeout in running.values_list("queue", "attempted_at", "timeout"):
-        if (timed_out := clock.to_utc(began) + timedelta(seconds=timeout or 0)) < now:
-            oldest[queue] = min(oldest.get(queue, now), timed_out)
+        counts[queue]["overdue"] += due if state in READY else 0
+    waits = longest_waits(timers, [queue for queue in counts if counts[queue]["overdue"]], now)
 
-    total = _figures(sum(counts.values(), Counter()), min(oldest.values(), default=None), now)
-    queues = {queue: _figures(counts[queue], oldest.get(queue), now) for queue in sorted(counts)}
+    total = _figures(sum(counts.values(), Counter()), min(waits.values(), default=None), now)
+    queues = {queue: _figures(counts[queue], waits.get(queue), now) for queue in sorted(counts)}
     return Status(**vars(total), now=clock.for_host(now), queues=queues)
 
 
-def _figures(counts: Counter[str], oldest: datetime | None, now: datetime) -> Figures:
+def _figures(counts: Counter[str], wait: Wait | None, now: datetime) -> Figures:
     return Figures(
         pending=sum(counts[state] for state in PENDING),
         overdue=counts["overdue"],
@@ -78,6 +72,7 @@ def _figures(counts: Counter[str], oldest: datetime | None, now: datetime) -> Fi
         suspended=counts[State.SUSPENDED],
         executing=counts[State.EXECUTING],
         failed=counts[State.FAILED],
-        waiting_since=oldest and clock.for_host(oldest),
-        lag=now - (oldest or now),
+        waiting_since=clock.for_host(wait.since) if wait else None,
+        lag=now - wait.since if wait else timedelta(0),
+        awaits_rescue=bool(wait and wait.timed_out),
     )

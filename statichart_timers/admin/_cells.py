@@ -1,7 +1,6 @@
 """How a timer looks in a table. Users' text goes through `printable`, and then `format_html`."""
 
 from datetime import datetime, timedelta
-from typing import Any
 from urllib.parse import urlencode
 
 from django.contrib.admin import AdminSite
@@ -10,14 +9,11 @@ from django.utils.html import format_html
 from django.utils.text import Truncator
 from django.utils.translation import gettext
 
-from .._core.states import READY
+from .._core.states import PENDING
 from .._operating.formatting import error_summary, from_now, local_time, printable
-from .._store import clock
+from .._operating.times import due, is_overdue, offset
 from ..models import TimerJob
 from ..models._states import State
-
-#: A healthy cluster is never this late, so a longer wait is shown as trouble.
-LATE = timedelta(seconds=30)
 
 _PAIR = '<span class="timers-main">{}</span> <span class="timers-aside {}">{}</span>'
 
@@ -31,19 +27,6 @@ def scope_url(site: AdminSite, scope: str) -> str:
     return url(site, "changelist", q=f'"{scope}"')
 
 
-def offset(job: Any, moment: datetime) -> timedelta:
-    """How far ahead the moment was when `for_display` read the job."""
-    return clock.to_utc(moment) - clock.to_utc(job.now)
-
-
-def is_overdue(job: TimerJob) -> bool:
-    return job.state in READY and offset(job, job.run_at) <= timedelta(0)
-
-
-def is_late(job: TimerJob) -> bool:
-    return job.state in READY and -offset(job, job.run_at) > LATE
-
-
 def instant(job: TimerJob, moment: datetime) -> str:
     return format_html(_PAIR, from_now(offset(job, moment)), "timers-time", local_time(moment))
 
@@ -55,7 +38,9 @@ def badge(job: TimerJob) -> str:
 def state(job: TimerJob) -> str:
     if is_overdue(job):
         return format_html(_PAIR, badge(job), "timers-bad", gettext("overdue"))
-    if job.state in READY and job.run_at != job.due_at:
+    if job.state == State.SUSPENDED and offset(job, job.run_at) <= timedelta(0):
+        aside = gettext("fires at once if resumed")
+    elif job.state in PENDING and job.run_at != job.due_at:
         aside = gettext("next try %(when)s") % {"when": from_now(offset(job, job.run_at))}
     else:
         aside = Truncator(printable(job.discard_status)).chars(30)
@@ -75,7 +60,7 @@ def row(job: TimerJob, site: AdminSite | None) -> dict[str, object]:
         "state": state(job),
         "scope": printable(job.scope),
         "event": event(job),
-        "due": instant(job, job.due_at),
+        "due": instant(job, due(job)),
         "attempts": job.attempts,
         "queue": printable(job.queue),
     }

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from ..models import TimerJob
-from ..models._states import State
+from .._core.states import COMMITTED
+from ..models import TimerQuerySet
 from ._queries import Tally, tally, waiting
 
 _STEP = timedelta(minutes=5)
@@ -24,9 +24,9 @@ class Bar(NamedTuple):
     height: int
 
 
-def chart(queues: list[str], now: datetime) -> dict[str, object]:
+def chart(timers: TimerQuerySet, queues: list[str], now: datetime) -> dict[str, object]:
     starts = [now + step * _STEP for step in range(-_STEPS, _STEPS)]
-    stacks = [_stack(queues, start, is_past=start < now) for start in starts]
+    stacks = [_stack(timers, queues, start, is_past=start < now) for start in starts]
     peak = max(
         (
             Tally(sum(t.count for t in s.values()), any(t.capped for t in s.values()))
@@ -51,12 +51,14 @@ def chart(queues: list[str], now: datetime) -> dict[str, object]:
     }
 
 
-def _stack(queues: list[str], start: datetime, *, is_past: bool) -> dict[str, Tally]:
-    due = tally(waiting(queues, start, start + _STEP))
+def _stack(
+    timers: TimerQuerySet, queues: list[str], start: datetime, *, is_past: bool
+) -> dict[str, Tally]:
+    due = tally(waiting(timers, queues, start, start + _STEP))
     if not is_past:
         return {"coming": due}
-    fired = TimerJob.objects.filter(
-        state__in=(State.DELIVERED, State.DISCARDED),
+    fired = timers.filter(
+        state__in=COMMITTED,
         finished_at__gt=start,
         finished_at__lte=start + _STEP,
     )

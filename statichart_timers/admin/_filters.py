@@ -12,11 +12,11 @@ from django.utils.translation import gettext_lazy as _
 from .._conf import config
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
-from .._core.states import PENDING
+from .._operating.figures import STATE_NAMES, counted_as, ready_queues
 from .._operating.formatting import printable
 from .._operating.search import scope_starts_with
+from ..models import TimerQuerySet
 from ..models._states import State
-from ._queries import waiting_queues
 
 
 class StateFilter(admin.SimpleListFilter):
@@ -27,11 +27,11 @@ class StateFilter(admin.SimpleListFilter):
         return [("pending", _("any pending state")), *State.choices]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        if self.value() == "pending":
-            return queryset.filter(state__in=PENDING)
-        if self.value() not in (None, *State.values):
+        if (name := self.value()) is None:
+            return queryset
+        if name not in STATE_NAMES:
             raise IncorrectLookupParameters
-        return queryset.filter(state=self.value()) if self.value() else queryset
+        return queryset.filter(counted_as(name))
 
 
 class OverdueFilter(admin.SimpleListFilter):
@@ -52,11 +52,11 @@ class _NameFilter(admin.SimpleListFilter):
 
     parameter_name: str
 
-    def names(self) -> Iterable[str]:
+    def names(self, timers: TimerQuerySet) -> Iterable[str]:
         raise NotImplementedError
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        names = {*self.names(), self.value() or ""} - {""}
+        names = {*self.names(model_admin.get_queryset(request)), self.value() or ""} - {""}
         return [(name, printable(name)) for name in sorted(names)]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
@@ -73,15 +73,16 @@ class QueueFilter(_NameFilter):
     title = _("queue")
     parameter_name = "queue"
 
-    def names(self) -> Iterable[str]:
-        return [*(delivery.queue for delivery in config().deliveries.values()), *waiting_queues()]
+    def names(self, timers: TimerQuerySet) -> Iterable[str]:
+        configured = [delivery.queue for delivery in config().deliveries.values()]
+        return [*configured, *ready_queues(timers)]
 
 
 class DeliveryFilter(_NameFilter):
     title = _("delivery")
     parameter_name = "delivery"
 
-    def names(self) -> Iterable[str]:
+    def names(self, timers: TimerQuerySet) -> Iterable[str]:
         return config().deliveries
 
 

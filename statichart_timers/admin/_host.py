@@ -11,6 +11,7 @@ from ..models import TimerHost, TimerJob
 from . import _cells
 from ._context import STYLES
 from ._queries import of_scope
+from ._timers import TimerJobAdmin
 
 if TYPE_CHECKING:
     _ModelAdmin = admin.ModelAdmin[Any]
@@ -39,9 +40,11 @@ class TimerHostAdminMixin(_ModelAdmin):
         obj: Any = None,
     ) -> Any:
         response: Any = super().render_change_form(request, context, add, change, form_url, obj)
-        if obj is None or add or not _may_see_timers(self.admin_site, request):
+        timers_admin = _timers_admin(self.admin_site)
+        if obj is None or add or not timers_admin.has_view_or_change_permission(request):
             return response
-        timers, site = obj.timers.all(), self.admin_site
+        site, own = self.admin_site, obj.timers.all()
+        timers = timers_admin.get_queryset(request).using(own.db).filter(scope=obj.timer_scope)
         # The timers' own pages show the router's database alone.
         has_pages = site.is_registered(TimerJob) and timers.db == TimerJob.objects.db
         jobs, has_more = of_scope(timers)
@@ -57,7 +60,8 @@ class TimerHostAdminMixin(_ModelAdmin):
         return response
 
 
-def _may_see_timers(site: admin.AdminSite, request: HttpRequest) -> bool:
+def _timers_admin(site: admin.AdminSite) -> Any:
+    """It says who may see timers, and which."""
     if site.is_registered(TimerJob):
-        return site.get_model_admin(TimerJob).has_view_or_change_permission(request)
-    return admin.ModelAdmin(TimerJob, site).has_view_or_change_permission(request)
+        return site.get_model_admin(TimerJob)
+    return TimerJobAdmin(TimerJob, site)

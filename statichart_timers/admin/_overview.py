@@ -7,13 +7,15 @@ from datetime import datetime, timedelta
 from django.contrib.admin import AdminSite
 from django.utils.text import Truncator
 
+from .._core.states import COMMITTED
+from .._operating.figures import LATE, longest_waits, ready_queues
 from .._operating.formatting import error_summary, from_now, local_time, printable, span
 from .._store import clock, store_for
-from ..models import TimerJob
+from ..models import TimerQuerySet
 from ..models._states import State
-from ._cells import LATE, url
+from ._cells import url
 from ._chart import chart
-from ._queries import in_state, tally, tally_state, waiting, waiting_queues
+from ._queries import in_state, tally, tally_state, waiting
 
 _RECENT = timedelta(hours=24)
 _ERRORS_READ = 200  # of each state
@@ -30,9 +32,9 @@ class _Error:
     count: int = 0
 
 
-def overview(site: AdminSite) -> dict[str, object]:
-    now, queues = store_for(TimerJob.objects.db).now(), list(waiting_queues())
-    counts = {state: tally_state(state) for state in State}
+def overview(site: AdminSite, timers: TimerQuerySet) -> dict[str, object]:
+    now, queues = store_for(timers.db).now(), list(ready_queues(timers))
+    counts = {state: tally_state(timers, state) for state in State}
     return {
         "states": [
             {"state": state, "tally": count, "url": url(site, "changelist", state=state.value)}
@@ -41,45 +43,46 @@ def overview(site: AdminSite) -> dict[str, object]:
         "troubled": bool(counts[State.RETRYABLE].count or counts[State.FAILED].count),
         "retrying": counts[State.RETRYABLE],
         "failed": counts[State.FAILED],
-        "oldest": _oldest_due(site, queues, now),
-        "last_fired": _last_fired(now),
-        "errors": _commonest_errors(site, now),
-        "chart": chart(queues, now),
+        "oldest": _longest_wait(site, timers, queues, now),
+        "last_fired": _last_fired(timers, now),
+        "errors": _commonest_errors(site, timers, now),
+        "chart": chart(timers, queues, now),
         "now": local_time(now),
     }
 
 
-def _oldest_due(site: AdminSite, queues: list[str], now: datetime) -> dict[str, object] | None:
-    heads = [waiting([queue], None, now).values_list("run_at", "pk").first() for queue in queues]
-    if not any(heads):
+def _longest_wait(
+    site: AdminSite, timers: TimerQuerySet, queues: list[str], now: datetime
+) -> dict[str, object] | None:
+    wait = min(longest_waits(timers, queues, now).values(), default=None)
+    if wait is None:
         return None
-    run_at, job_id = min(filter(None, heads))
-    lag = now - clock.to_utc(run_at)
     return {
-        "lag": span(lag),
-        "is_late": lag > LATE,
-        "since": local_time(run_at),
-        "url": url(site, "change", job_id),
-        "overdue": tally(waiting(queues, None, now)),
+        "lag": span(now - wait.since),
+        "is_late": now - wait.since > LATE,
+        "timed_out": wait.timed_out,
+        "since": local_time(wait.since),
+        "url": url(site, "change", wait.job_id),
+        "overdue": tally(waiting(timers, queues, None, now)),
         "overdue_url": url(site, "changelist", overdue="yes"),
     }
 
 
-def _last_fired(now: datetime) -> str | None:
+def _last_fired(timers: TimerQuerySet, now: datetime) -> str | None:
     moments = [
         clock.to_utc(moment)
-        for state in (State.DELIVERED, State.DISCARDED)
-        for moment in in_state(state).values_list("finished_at", flat=True)[:1]
+        for state in COMMITTED
+        for moment in in_state(timers, state).values_list("finished_at", flat=True)[:1]
     ]
     return from_now(min(max(moments), now) - now) if moments else None
 
 
-def _commonest_errors(site: AdminSite, now: datetime) -> list[_Error]:
+def _commonest_errors(site: AdminSite, timers: TimerQuerySet, now: datetime) -> list[_Error]:
     """Errors that differ only in their numbers are one, and the latest speaks for them all."""
     latest = [
         row
         for state, time in ((State.RETRYABLE, "attempted_at"), (State.FAILED, "finished_at"))
-        for row in in_state(state)
+        for row in in_state(timers, state)
         .filter(**{f"{time}__gt": now - _RECENT})
         .values_list(time, "pk", "event", "last_error")[:_ERRORS_READ]
     ]

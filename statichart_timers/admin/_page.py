@@ -11,11 +11,12 @@ from django.urls import reverse
 from django.utils.translation import gettext
 
 from .._core.errors import CorruptPayload
+from .._operating.diagnosis import diagnose
 from .._operating.formatting import error_summary, printable
-from ..models import TimerHost, TimerJob
+from .._operating.times import is_late
+from ..models import TimerHost, TimerJob, TimerQuerySet
 from ..models._scopes import row_of
 from . import _cells
-from ._diagnosis import diagnose
 from ._queries import of_scope
 
 _TIMES = ("created_at", "due_at", "run_at", "attempted_at", "suspended_at", "finished_at")
@@ -23,11 +24,13 @@ _NAMES = ("event", "send_id", "ordinal", "queue", "delivery", "attempts")
 _MOST_DATA = 20_000  # characters
 
 
-def timer_page(request: HttpRequest, site: AdminSite, job: TimerJob) -> dict[str, object]:
-    siblings, has_more = of_scope(TimerJob.objects.filter(scope=job.scope).exclude(pk=job.pk))
+def timer_page(
+    request: HttpRequest, site: AdminSite, job: TimerJob, timers: TimerQuerySet
+) -> dict[str, object]:
+    siblings, has_more = of_scope(timers.filter(scope=job.scope).exclude(pk=job.pk))
     return {
         "badge": _cells.badge(job),
-        "tone": "bad" if _cells.is_late(job) else job.state,
+        "tone": "bad" if is_late(job) else job.state,
         "diagnosis": list(diagnose(job)),
         "scope": printable(job.scope),
         "scope_url": _cells.scope_url(site, job.scope),

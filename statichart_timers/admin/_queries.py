@@ -4,7 +4,6 @@ Each is ordered as one index is, and has a limit. The order is what keeps Postgr
 the table in the hope of meeting enough rows early.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -16,9 +15,10 @@ from django.db.models import Count, Q
 from django.http import HttpRequest
 from django.utils.formats import number_format
 
-from .._core.states import FINISHED, INTERRUPTED, PENDING, READY
+from .._core.states import FINISHED, INTERRUPTED, PENDING
+from .._operating.figures import counted_as, ready
+from .._operating.times import for_display
 from ..models import TimerJob, TimerQuerySet
-from ..models._fields import DatabaseNow
 from ..models._states import State
 
 #: The most timers that are counted, paged through, or changed by one action.
@@ -29,10 +29,12 @@ _PER_SCOPE = 20
 @dataclass(frozen=True)
 class Tally:
     count: int
-    #: There are more than `count`.
+    #: Counting stopped early, so `count` is only a lower limit.
     capped: bool = False
 
     def __str__(self) -> str:
+        if self.capped and not self.count:
+            return "?"
         return number_format(self.count, force_grouping=True) + "+" * self.capped
 
 
@@ -41,41 +43,32 @@ def tally(timers: TimerQuerySet) -> Tally:
     return Tally(min(count, MOST), count > MOST)
 
 
-def for_display(timers: TimerQuerySet) -> TimerQuerySet:
-    """Without their payloads, and with the database's clock as `now`."""
-    return timers.defer("payload").annotate(now=DatabaseNow())
-
-
-def in_state(state: str) -> TimerQuerySet:
+def in_state(timers: TimerQuerySet, state: str) -> TimerQuerySet:
     """The latest first, for those states that have a time of their own."""
-    timers = TimerJob.objects.filter(state=state)
+    timers = timers.filter(counted_as(state))
     if state in FINISHED:
         return timers.order_by("-finished_at")
-    return timers.order_by("-attempted_at") if state in INTERRUPTED else timers
+    return timers.order_by("-attempted_at") if state in INTERRUPTED else timers.order_by()
 
 
-def tally_state(state: str) -> Tally:
+def tally_state(timers: TimerQuerySet, state: str) -> Tally:
     if state != State.SCHEDULED:
-        return tally(in_state(state))
+        return tally(in_state(timers, state))
     # Their index also holds available and retryable timers, which may be most of the table.
-    reach = len(READY) * MOST
-    window = TimerJob.objects.filter(state__in=READY).order_by("-queue", "-run_at")[: reach + 1]
-    seen = window.aggregate(all=Count("*"), wanted=Count("state", filter=Q(state=state)))
-    return Tally(min(seen["wanted"], MOST), seen["wanted"] > MOST or seen["all"] > reach)
+    for most_read in (2 * MOST, 10 * MOST):
+        window = ready(timers).reverse()[: most_read + 1]
+        seen = window.aggregate(all=Count("*"), wanted=Count("state", filter=Q(state=state)))
+        if seen["wanted"] > MOST or seen["all"] <= most_read:
+            break
+    return Tally(min(seen["wanted"], MOST), seen["wanted"] > MOST or seen["all"] > most_read)
 
 
-def waiting_queues() -> Iterator[str]:
-    """The queues that hold a timer to fire, whether or not the settings still name them."""
-    names = TimerJob.objects.filter(state__in=READY).order_by("queue").values_list("queue")
-    found = ("",)
-    while found := names.filter(queue__gt=found[0]).first():  # type: ignore[assignment]
-        yield found[0]
-
-
-def waiting(queues: list[str], start: datetime | None, end: datetime) -> TimerQuerySet:
+def waiting(
+    timers: TimerQuerySet, queues: list[str], start: datetime | None, end: datetime
+) -> TimerQuerySet:
     """The timers whose next try is after `start`, and no later than `end`."""
-    timers = TimerJob.objects.all()._uncancelled(*READY).filter(queue__in=queues, run_at__lte=end)
-    return (timers.filter(run_at__gt=start) if start else timers).order_by("queue", "run_at")
+    timers = ready(timers).filter(queue__in=queues, run_at__lte=end)
+    return timers.filter(run_at__gt=start) if start else timers
 
 
 def of_scope(timers: TimerQuerySet) -> tuple[list[TimerJob], bool]:
@@ -116,10 +109,19 @@ class BoundedPaginator(Paginator):  # type: ignore[type-arg]
         return Page(self.object_list.filter(pk__in=on_page), number, self)
 
 
+class _CappedCount(int):
+    """Django's templates need a number, and must show it as "10,000+". See list.html."""
+
+    def __str__(self) -> str:
+        return str(Tally(int(self), capped=True))
+
+
 class BoundedChangeList(ChangeList):
     paginator: BoundedPaginator
 
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
+        if self.paginator.is_capped:
+            self.result_count = _CappedCount(self.result_count)
         if not self.multi_page:  # Django then bypasses the paginator
             self.result_list = self.paginator.matches()

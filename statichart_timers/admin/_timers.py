@@ -14,12 +14,13 @@ from django.utils.translation import gettext, gettext_lazy
 
 from .._core.states import FINISHED
 from .._operating.formatting import printable
-from ..models import TimerJob
+from .._operating.times import due, for_display
+from ..models import TimerJob, _tenancy
 from . import _actions, _cells, _filters
 from ._context import STYLES, admin_context
 from ._overview import overview
 from ._page import timer_page
-from ._queries import BoundedChangeList, BoundedPaginator, for_display
+from ._queries import BoundedChangeList, BoundedPaginator
 
 _ModelAdmin = admin.ModelAdmin[TimerJob] if TYPE_CHECKING else admin.ModelAdmin
 
@@ -65,7 +66,8 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
         return BoundedChangeList
 
     def get_queryset(self, request: HttpRequest) -> Any:
-        return for_display(super().get_queryset(request))
+        """Every page shows, and every action changes, these timers and no others."""
+        return for_display(_tenancy.current.visible(super().get_queryset(request)))
 
     def get_ordering(self, request: HttpRequest) -> list[str]:
         if request.GET.get("overdue"):
@@ -88,7 +90,7 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
         context = {
             "title": capfirst(self.opts.verbose_name_plural),
             # The template calls it, so an action or a refusal does not pay for it.
-            "overview": partial(overview, self.admin_site),
+            "overview": lambda: overview(self.admin_site, self.get_queryset(request)),
         }
         return super().changelist_view(request, context | (extra_context or {}))
 
@@ -106,7 +108,7 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
         may_act = self.has_change_permission(request)
         context = {
             **admin_context(self, request, title),
-            **timer_page(request, self.admin_site, job),
+            **timer_page(request, self.admin_site, job, self.get_queryset(request)),
             "buttons": _actions.buttons(self.admin_site, request, job) if may_act else [],
             "history_url": _cells.url(self.admin_site, "history", job.pk),
             **(extra_context or {}),
@@ -132,7 +134,7 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
 
     @admin.display(description=gettext_lazy("due"), ordering="due_at")
     def _due(self, job: TimerJob) -> str:
-        return _cells.instant(job, job.due_at)
+        return _cells.instant(job, due(job))
 
     @admin.display(description=gettext_lazy("queue"))
     def _queue(self, job: TimerJob) -> str:

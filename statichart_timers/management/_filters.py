@@ -7,12 +7,10 @@ from django.core.management.base import CommandError, CommandParser
 from django.db.models import Q
 
 from .._core.limits import checked_int, checked_name
-from .._core.states import PENDING
+from .._operating.figures import STATE_NAMES, counted_as
 from .._operating.search import scope_starts_with
 from ..models import TimerJob, TimerQuerySet
-from ..models._states import State
 
-_STATES = ("pending", *State.values)
 _FILTERS: dict[str, dict[str, Any]] = {
     "id": {"type": int, "help": "The timer with this id."},
     "scope": {"help": "Exactly this scope, such as shop.order:42."},
@@ -23,9 +21,9 @@ _FILTERS: dict[str, dict[str, Any]] = {
     "delivery": {"metavar": "ALIAS", "help": "Timers with this delivery."},
     "state": {
         "type": str.lower,
-        "choices": _STATES,
+        "choices": STATE_NAMES,
         "metavar": "STATE",
-        "help": f"One of: {', '.join(_STATES)}. The first stands for the next four.",
+        "help": f"One of: {', '.join(STATE_NAMES)}. The first stands for the next four.",
     },
     "overdue": {"action": "store_true", "help": "Due, and waiting only for a worker."},
 }
@@ -70,8 +68,9 @@ def values_of(name: str, options: Mapping[str, Any]) -> list[Any]:
         return values
     if name == "id":
         return [checked_int("--id", value, 1, 2**63 - 1, "a timer's id") for value in values]
-    if name == "state" and not {*values} <= {*_STATES}:
-        raise CommandError(f"--state cannot be {given!r}. The states are {', '.join(_STATES)}.")
+    if name == "state" and not {*values} <= {*STATE_NAMES}:
+        states = ", ".join(STATE_NAMES)
+        raise CommandError(f"--state cannot be {given!r}. The states are {states}.")
     # An empty prefix, as from an unset shell variable, would match every timer.
     return [checked_name(_flag(name), value) for value in values]
 
@@ -87,8 +86,8 @@ def selected(database: str, options: Mapping[str, Any]) -> TimerQuerySet:
 def _any(name: str, values: list[Any]) -> Q:
     if name == "scope_prefix":
         return Q(*map(scope_starts_with, values), _connector=Q.OR)
-    if name == "state" and "pending" in values:
-        return Q(state__in=sorted({*values, *PENDING} - {"pending"}))
+    if name == "state":
+        return Q(*map(counted_as, values), _connector=Q.OR)
     return Q((f"{name}__in", values))
 
 

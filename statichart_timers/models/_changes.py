@@ -90,7 +90,7 @@ RESUME = Change(
     label=gettext_lazy("Resume"),
     question=ngettext_lazy("Resume %d timer?", "Resume %d timers?"),
     consequence=gettext_lazy(
-        "A resumed timer fires at its deadline, or at once if that has passed."
+        "A resumed timer fires when it is due, or at once if that time has passed."
     ),
     done=ngettext_lazy("Resumed %d timer.", "Resumed %d timers."),
 )

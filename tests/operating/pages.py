@@ -33,4 +33,4 @@ def agree(client, question, **more):
         r'<form id="timers-page"[^>]* action="(.*?)">(.*?)</form>', question.text, re.DOTALL
     ).groups()
     fields = {k: html.unescape(v) for k, v in re.findall(r'name="(\w+)" value="(.*?)"', form)}
-    return client.post(url, fields | more, follow=True)
+    return client.post(html.unescape(url), fields | more, follow=True)

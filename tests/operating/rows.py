@@ -20,7 +20,7 @@ def timer(scope="s", state="scheduled", *, due_in=3600, data=None, context=None,
     timers = TimerJob.objects.db_manager(columns.pop("using", None))
     job = timers.schedule(scope, effect(ordinal=next(_ordinals), data=data, caller_context=context))
     due = timezone.now() + timedelta(seconds=due_in)
-    values = {"state": state, "due_at": due, "run_at": due}
+    values = {"state": state, "due_at": due, "run_at": due, "created_at": min(due, job.created_at)}
     if state in FINISHED:
         values["finished_at"] = min(due, timezone.now())
     if state in ("retryable", "executing", "delivered", "discarded", "failed"):

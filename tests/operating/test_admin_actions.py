@@ -113,3 +113,51 @@ def test_a_bad_confirmation_changes_nothing_and_leads_nowhere_else(admin_client)
     for back in ("//elsewhere.invalid/", "javascript:void(0)", "nowhere", ""):
         assert admin_client.post(f"{LIST}act/retry/", {"ids": job.pk, "back": back}).url == LIST
     assert fresh(job).state == "scheduled"
+
+
+def test_the_limit_is_on_the_timers_that_change(admin_client, monkeypatch):
+    monkeypatch.setattr(_queries, "MOST", 3)
+    jobs = [timer(f"s{n}", "delivered" if n < 5 else "failed") for n in range(8)]
+    question = ask(admin_client, "retry", jobs[:1], select_across=1)
+    assert "Retry 3 timers?" in words(question)
+    assert "The other selected timers are skipped" in words(question)
+    assert "Retried 3 timers." in words(agree(admin_client, question))
+
+
+def test_no_more_is_changed_than_was_shown(admin_client):
+    jobs = [timer("shown"), *(timer("skipped", "suspended") for _ in range(4))]
+    question = ask(admin_client, "make_due", jobs)
+    TimerJob.objects.all().resume()
+    assert "Made 1 timer due. 4 skipped" in words(agree(admin_client, question))
+    assert [fresh(job).state for job in jobs] == ["available", *["scheduled"] * 4]
+
+
+@pytest.mark.parametrize("action", ACTIONS)
+def test_a_second_click_reports_what_the_first_did(admin_client, action):
+    question = ask(admin_client, action, one_of_each().values())
+    first = list(map(str, agree(admin_client, question).context["messages"]))
+    entries = LogEntry.objects.count()
+    second = list(map(str, agree(admin_client, question).context["messages"]))
+    assert second.pop(1) == "It was confirmed twice, and carried out the first time."
+    assert (second, LogEntry.objects.count()) == (first, entries)
+
+
+def test_a_second_click_does_not_retry_what_has_failed_again(admin_client):
+    job = timer(state="failed")
+    agree(admin_client, question := ask(admin_client, "retry", [job]))
+    TimerJob.objects.update(state="failed", finished_at=job.finished_at)
+    agree(admin_client, question)
+    assert fresh(job).state == "failed"
+    assert "Retried 1 timer." in words(agree(admin_client, ask(admin_client, "retry", [job])))
+    assert fresh(job).state == "available"
+
+
+def test_a_sign_in_that_expires_leads_back_to_the_list(admin_client, admin_user):
+    question = ask(admin_client, "cancel", [job := timer()], "?state=scheduled")
+    admin_client.logout()
+    after_login = agree(admin_client, question).context["next"]
+    admin_client.force_login(admin_user)
+    answer = admin_client.get(after_login, follow=True)
+    assert answer.redirect_chain == [(f"{LIST}?state=scheduled", 302)]
+    assert "Nothing was changed: you had to sign in again." in words(answer)
+    assert fresh(job).state == "scheduled"

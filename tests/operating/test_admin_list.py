@@ -127,7 +127,7 @@ def test_the_list_takes_no_more_queries_for_more_timers(
     admin_client, django_assert_max_num_queries
 ):
     one_of_each()
-    with django_assert_max_num_queries(70) as few:
+    with django_assert_max_num_queries(75) as few:
         admin_client.get(LIST)
     most = len(few) + 1  # for the ids of the page
     for n in range(60):

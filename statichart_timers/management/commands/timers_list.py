@@ -5,6 +5,7 @@ from django.core.management.base import CommandParser
 
 from ..._core.limits import checked_int
 from ..._operating.formatting import error_summary, from_now, local_time
+from ..._operating.times import due
 from ..._store import clock, store_for
 from ...models import TimerJob
 from .. import _filters
@@ -44,6 +45,6 @@ class Command(TimersCommand):
 
 
 def _row(job: TimerJob, now: datetime) -> list[object]:
-    due = local_time(job.due_at), from_now(clock.to_utc(job.due_at) - now)
+    when = local_time(due(job)), from_now(clock.to_utc(due(job)) - now)
     note = job.discard_status or error_summary(job.last_error)[:120]
-    return [job.pk, job.state, job.scope, job.event, *due, job.attempts, job.queue, note]
+    return [job.pk, job.state, job.scope, job.event, *when, job.attempts, job.queue, note]

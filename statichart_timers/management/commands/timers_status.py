@@ -4,6 +4,7 @@ from typing import Any
 from django.core.management.base import CommandError, CommandParser
 
 from ..._core.durations import parse_duration
+from ..._operating.figures import LATE
 from ..._operating.formatting import local_time, span
 from ...status import Figures, Status, get_status
 from .. import _filters
@@ -11,7 +12,7 @@ from .._command import TimersCommand
 from .._layout import table, timers_in_words
 
 _COUNTS = ("pending", "overdue", "retrying", "suspended", "executing", "failed")
-_MAX_LAG = "30s"
+_MAX_LAG = f"{LATE.total_seconds():g}s"
 
 
 class Command(TimersCommand):
@@ -80,6 +81,11 @@ def _waiting(figures: Figures) -> str:
     if figures.waiting_since is None:
         return "No timer is overdue."
     since = local_time(figures.waiting_since)
+    if figures.awaits_rescue:
+        return (
+            f"A timer is still executing past its timeout, and has waited {span(figures.lag)} for "
+            f"a rescue, since {since}. Is a cluster running?"
+        )
     return f"The oldest due timer has waited {span(figures.lag)}, since {since}."
 
 

@@ -1,18 +1,21 @@
 """Why did this one not fire? A timer's situation, in a few sentences."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from django.utils.translation import gettext
 
 from .._conf import config
 from .._core.states import PRUNABLE, READY
-from .._operating.formatting import from_now, printable, span
 from ..models import TimerJob
 from ..models._states import State
-from ._cells import LATE, is_late, is_overdue, offset
+from .figures import LATE
+from .formatting import from_now, printable, span
+from .times import due, is_late, is_overdue, offset, waited
 
 
 def diagnose(job: TimerJob) -> Iterator[str]:
+    """`job` comes from `for_display`."""
     facts = {
         "attempts": job.attempts,
         "most": config().retry_policy(job.delivery).max_attempts,
@@ -20,7 +23,7 @@ def diagnose(job: TimerJob) -> Iterator[str]:
         "delivery": printable(job.delivery),
         "status": printable(job.discard_status),
         "next": from_now(offset(job, job.run_at)),
-        "waited": span(offset(job, job.run_at)),
+        "waited": span(waited(job)),
         "tried": from_now(offset(job, job.attempted_at or job.run_at)),
         "finished": from_now(offset(job, job.finished_at or job.run_at)),
     }
@@ -46,6 +49,10 @@ def _sentences(job: TimerJob) -> Iterator[str]:
         yield from _wait(job)
     elif job.state == State.SUSPENDED:
         yield gettext("It is suspended, and does not fire until it is resumed.")
+        if offset(job, job.run_at) > timedelta(0):
+            yield gettext("If it is resumed now, it fires %(next)s.")
+        else:
+            yield gettext("If it is resumed now, it fires at once.")
     else:
         yield gettext("It failed for good %(finished)s, on attempt %(attempts)d.")
         if job.superseded:
@@ -79,8 +86,11 @@ def _wait(job: TimerJob) -> Iterator[str]:
         else:
             yield gettext("It is not due yet: it fires %(next)s.")
         return
+    if due(job) != job.due_at:
+        yield gettext("It was made due ahead of its deadline.")
     yield gettext("It is due, and has waited %(waited)s for a worker.")
-    if TimerJob.objects.filter(scope=job.scope, state=State.EXECUTING).exists():
+    of_scope = TimerJob.objects.using(job._state.db).filter(scope=job.scope)
+    if of_scope.filter(state=State.EXECUTING).exists():
         yield gettext("Another timer of its scope is executing, and they fire one at a time.")
     elif is_late(job):
         yield gettext(

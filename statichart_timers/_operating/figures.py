@@ -1,0 +1,84 @@
+"""What each figure counts, and since when timers have been waiting.
+
+The admin's list and overview, the commands' filters, `get_status` and the collector all ask here,
+so they cannot disagree. Each function looks only at the `timers` that it is given.
+"""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from django.db.models import Q
+from django.db.models.functions import Greatest
+
+from .._core.states import PENDING, READY
+from .._store import clock
+from ..models import TimerJob, TimerQuerySet
+from ..models._changes import CANCEL
+from ..models._late_cancel import cancelled_late
+from ..models._states import State
+
+#: A healthy cluster is never this late, so a longer wait is trouble.
+LATE = timedelta(seconds=30)
+
+#: What a list can be narrowed to: each state, and all the pending ones together.
+STATE_NAMES = ("pending", *State.values)
+
+
+class Wait(NamedTuple):
+    """A timer that should have fired, or finished, by now."""
+
+    since: datetime
+    job_id: int
+    #: It is executing past its timeout, so it waits for a rescue and not for a worker.
+    timed_out: bool = False
+
+
+def counted_as(name: str) -> Q:
+    """The timers behind one of `STATE_NAMES`."""
+    if name == "pending":
+        return CANCEL.reach
+    return Q(state=name) & ~cancelled_late() if name in PENDING else Q(state=name)
+
+
+def ready(timers: TimerQuerySet) -> TimerQuerySet:
+    """Those that fire once their `run_at` has come, in the order of their index."""
+    return timers.all()._uncancelled(*READY).order_by("queue", "run_at")
+
+
+def ready_queues(timers: TimerQuerySet) -> Iterator[str]:
+    """The queues that hold a timer to fire, whether or not the settings still name them."""
+    names, name = ready(timers).values_list("queue", flat=True), ""
+    while name := names.filter(queue__gt=name).first() or "":
+        yield name
+
+
+def could_fire_at(job: TimerJob) -> datetime:
+    """Lag counts from here. A timer cannot fire before it is stored."""
+    return max(clock.to_utc(moment) for moment in (job.run_at, job.created_at))
+
+
+def longest_waits(timers: TimerQuerySet, queues: Iterable[str], now: datetime) -> dict[str, Wait]:
+    """The longest wait in each queue that has one. Overdue timers are looked for in `queues`."""
+    waits = {}
+    for queue in queues:
+        if wait := _longest_overdue(ready(timers).filter(queue=queue, run_at__lte=now)):
+            waits[queue] = wait._replace(since=min(wait.since, now))
+    # With no cluster left to rescue it, a dead worker's timer stays executing.
+    running = timers.filter(state=State.EXECUTING, timeout__isnull=False).order_by()
+    for pk, queue, began, timeout in running.values_list("pk", "queue", "attempted_at", "timeout"):
+        wait = Wait(clock.to_utc(began) + timedelta(seconds=timeout or 0), pk, timed_out=True)
+        if wait.since < now:
+            waits[queue] = min(waits.get(queue, wait), wait)
+    return waits
+
+
+def _longest_overdue(overdue: TimerQuerySet) -> Wait | None:
+    overdue = overdue.defer("payload")
+    if (first := overdue.first()) is None:
+        return None
+    # No index has the order of `could_fire_at`. But only a timer with a `run_at` before the
+    # first one's wait began can have waited longer, and usually there is none.
+    rivals = overdue.filter(run_at__lt=could_fire_at(first))
+    longest = rivals.order_by(Greatest("run_at", "created_at")).first() or first
+    return Wait(could_fire_at(longest), longest.pk)
