@@ -1,6 +1,7 @@
 """The private parts of the app that the integrations may use. They import no others."""
 
 from .._conf import BadSetting, config
+from .._core.durations import parse_offset
 from .._core.log import logger
 from .._operating.renaming import move_scopes
 from .._operating.search import scope_starts_with
@@ -15,6 +16,7 @@ __all__ = [
     "handlers_of",
     "logger",
     "move_scopes",
+    "parse_offset",
     "scope_starts_with",
     "tagged_json",
     "tenancy",

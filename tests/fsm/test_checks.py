@@ -5,11 +5,11 @@ import pytest
 from django.core.checks import run_checks
 from django.db import models
 from django.test.utils import isolate_apps
-from django_fsm import FSMField, transition
+from django_fsm import GET_STATE, RETURN_VALUE, FSMField, transition
 
 from statichart_timers.contrib.fsm import TimedFSM
 from statichart_timers.models import timer_handler
-from tests.apps.fsm.models import Invoice
+from tests.apps.fsm.models import Invoice, Phase
 
 
 @pytest.fixture
@@ -76,6 +76,7 @@ def test_a_good_declaration_passes(findings, custom):
         ),
         (lambda: {"timer_delivery": "slow"}, "E209", "'slow'"),
         (lambda: {"go": timed({"after": "1d"}, source="*")}, "W201", "source='+'"),
+        (lambda: {"go": timed({"after": "1d"}, source="*", target=Phase.SHUT)}, "W201", "'+'"),
         (lambda: {"go": timed({"aftre": "1d"})}, "W203", "Write 'after'"),
         (lambda: {"go": timed({"At": "at"})}, "W203", "Write 'at'"),
     ],
@@ -99,3 +100,45 @@ def test_a_model_apart_from_its_timers_gets_a_warning(findings, settings):
 
     settings.DATABASE_ROUTERS = [Router()]
     assert [found_id for found_id, _ in findings()] == ["W202"]
+
+
+@pytest.mark.parametrize(
+    ("retry", "give_up"),
+    [
+        ({"target": RETURN_VALUE("a", "c")}, {}),
+        ({"target": RETURN_VALUE()}, {}),
+        ({"target": GET_STATE(lambda row: "a", states=["a", "c"])}, {}),
+        ({"target": "a"}, {"target": None}),
+        ({"target": "c", "on_error": "a"}, {}),
+        ({"target": "a"}, {"source": "+"}),
+        ({"target": "a"}, {"custom": {"after": "24h"}}),
+        ({"target": "a"}, {"custom": {"after": attrgetter("grace")}}),
+        ({"target": "a", "custom": {"at": "at"}}, {}),
+    ],
+)
+def test_a_transition_that_restarts_a_longer_timeout_gets_a_warning(findings, retry, give_up):
+    [(found_id, text)] = findings(
+        retry=timed(**{"custom": {"after": "1d"}, "source": "a", **retry}),
+        give_up=timed(**{"custom": {"after": "7d"}, **give_up}),
+    )
+    assert found_id == "W204"
+    assert "give_up may never fire. Give retry target=None" in text
+
+
+@pytest.mark.parametrize(
+    ("retry", "give_up"),
+    [
+        ({"target": None}, {}),
+        ({"target": RETURN_VALUE("b", "c")}, {}),
+        ({"target": "a"}, {"custom": {"after": "1h"}}),
+        ({"target": "a"}, {"custom": {"at": "at"}}),
+        ({"target": "a"}, {"source": "b"}),
+        ({"target": "a", "custom": {"at": "at"}}, {"target": None}),
+        ({"target": "a", "custom": {}}, {}),
+    ],
+)
+def test_a_transition_that_holds_off_no_timeout_gets_none(findings, retry, give_up):
+    assert not findings(
+        retry=timed(**{"custom": {"after": "1d"}, "source": "a", **retry}),
+        give_up=timed(**{"custom": {"after": "7d"}, **give_up}),
+    )

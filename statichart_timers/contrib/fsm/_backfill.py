@@ -10,15 +10,16 @@ from django.db import models, router, transaction
 from django.db.models import Exists, OuterRef, Q
 from django_fsm import ANY_OTHER_STATE, ANY_STATE
 
-from ... import InvalidTimer, parse_duration
+from ... import InvalidTimer
 from ...models import TimerJob
-from . import _rows
-from ._machine import Timed, machine_of
+from .._internals import parse_offset
+from . import _arming, _rows
+from ._machine import TimedTransition, machine_of
 from ._model import TimedFSM
 
 
 @dataclass
-class Tally:
+class Counts:
     """What became of the rows that one timed transition applies to."""
 
     armed: int = 0
@@ -42,7 +43,7 @@ class Backfill:
         on_refusal: Callable[[str], None],
     ) -> None:
         self.model = model
-        self.tallies = {event: Tally() for event in events}
+        self.counts = {event: Counts() for event in events}
         self._machine = machine_of(model)
         self._timers = TimerJob.objects.using(timers_database)
         self._since_field = since_field
@@ -68,12 +69,12 @@ class Backfill:
             remaining = self.rows.filter(pk__gt=chunk[-1].pk)
 
     def _candidates(self, database: str) -> models.QuerySet[Any]:
-        timed = [each for each in self._machine.timed if each.name in self.tallies]
+        timed = [each for each in self._machine.timed if each.name in self.counts]
         rows = self.model._base_manager.using(database).order_by("pk")
         if not any(each.transition.source in (ANY_STATE, ANY_OTHER_STATE) for each in timed):
             sources = (Q((each.field, each.transition.source)) for each in timed)
             rows = rows.filter(Q(*sources, _connector=Q.OR))
-        for link in self._machine.child_links():  # such a row is armed as the child that it is
+        for link in self._machine.child_links():  # a row with a child is armed through the child
             child = link.model._base_manager.filter((link.name, OuterRef(link.target_field.name)))
             rows = rows.filter(~Exists(child))
         return rows
@@ -85,10 +86,10 @@ class Backfill:
         unarmed: dict[Any, list[str]] = {}
         for row in chunk:
             for event in self._machine.timed_in(_rows.loaded_values(row)):
-                if event not in self.tallies:
+                if event not in self.counts:
                     continue
                 if (row.timer_scope, event) in stored:
-                    self.tallies[event].had_timer += 1
+                    self.counts[event].had_timer += 1
                 else:
                     unarmed.setdefault(row.pk, []).append(event)
         return unarmed
@@ -97,30 +98,31 @@ class Backfill:
         for event, timed in self._machine.timed_in(_rows.loaded_values(row)).items():
             if event in events:
                 try:
-                    self._arm_one(row, timed, self.tallies[event])
+                    self._arm_one(row, timed, self.counts[event])
                 except InvalidTimer as error:
-                    self.tallies[event].refused += 1
+                    self.counts[event].refused += 1
                     self._on_refusal(f"{row.timer_scope} got no {event} timer: {error}")
                 except Exception as error:
                     error.add_note(f"While arming {event!r} for {row.timer_scope!r}.")
                     raise
 
-    def _arm_one(self, row: TimedFSM, timed: Timed, tally: Tally) -> None:
+    def _arm_one(self, row: TimedFSM, timed: TimedTransition, counts: Counts) -> None:
         values = _rows.loaded_values(row)
         if not (deadline := timed.deadline(row, values)):
-            tally.no_deadline += 1
+            counts.no_deadline += 1
             return
         due = deadline.get("at")
+        overdue = _arming.is_overdue(deadline)
         if due is None:
-            delay = parse_duration(deadline["after"], field="after")
+            delay = parse_offset(deadline["after"], field="after")
             if since := self._since_field and getattr(row, self._since_field):
                 due = _plus(since, delay)
                 deadline = {"at": due}
-        if not self._dry_run and _rows.arm(row, timed, values, once=True, **deadline).conflict:
-            tally.had_timer += 1
+        if not self._dry_run and _arming.arm(row, timed, values, once=True, **deadline).conflict:
+            counts.had_timer += 1
             return
-        tally.armed += 1
-        tally.due_at_once += due is not None and due.timestamp() <= datetime.now(UTC).timestamp()
+        counts.armed += 1
+        counts.due_at_once += due.timestamp() <= datetime.now(UTC).timestamp() if due else overdue
 
 
 def timed_models() -> list[type[TimedFSM]]:

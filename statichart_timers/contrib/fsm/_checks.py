@@ -1,19 +1,20 @@
-"""Can every timed transition be armed, and then be taken?"""
+"""System checks: every timed transition can be armed, and then be taken."""
 
 import inspect
 from collections.abc import Callable, Container, Iterator, Sequence
+from datetime import timedelta
 from difflib import get_close_matches
 from typing import Any
 
 from django.apps import AppConfig, apps
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.db import models, router
-from django_fsm import ANY_STATE
+from django_fsm import ANY_OTHER_STATE, ANY_STATE, State
 
 from ... import InvalidTimer, parse_duration
 from ...models import TimerJob
 from .._internals import BadSetting, config, handlers_of
-from ._machine import Machine, Timed, datetime_fields, machine_of
+from ._machine import Machine, TimedTransition, datetime_fields, machine_of, plain_state
 from ._model import TimedFSM
 
 #: A check's number, what is wrong, and what to do.
@@ -69,11 +70,12 @@ def _check_model(model: type[TimedFSM]) -> Iterator[Finding]:
     for timed in machine.timed:
         yield from _check_deadline(model, timed)
         yield from _check_method(machine, timed, handlers_of(model))
+        yield from _check_restarts(machine, timed)
     for name, key, meant in _misspelt_keys(machine):
         yield "W203", f"{name} has {key!r} in custom, which times nothing.", f"Write {meant!r}."
 
 
-def _check_deadline(model: type[TimedFSM], timed: Timed) -> Iterator[Finding]:
+def _check_deadline(model: type[TimedFSM], timed: TimedTransition) -> Iterator[Finding]:
     custom = timed.transition.custom
     if "after" in custom and "at" in custom:
         yield "E204", f"{timed.name} has both 'after' and 'at'.", "Keep one of them."
@@ -98,7 +100,9 @@ def _check_deadline(model: type[TimedFSM], timed: Timed) -> Iterator[Finding]:
             yield "E206", str(error), "Give a duration, or a function of the row that returns one."
 
 
-def _check_method(machine: Machine, timed: Timed, handled: Container[str]) -> Iterator[Finding]:
+def _check_method(
+    machine: Machine, timed: TimedTransition, handled: Container[str]
+) -> Iterator[Finding]:
     if timed.field not in machine.fields:
         yield (
             "E203",
@@ -118,12 +122,55 @@ def _check_method(machine: Machine, timed: Timed, handled: Container[str]) -> It
             "Rename one of them.",
         )
     target = timed.transition.target
-    if timed.transition.source == ANY_STATE and isinstance(target, str | int):
+    if (
+        timed.transition.source == ANY_STATE
+        and target is not None
+        and not isinstance(target, State)
+    ):
         yield (
             "W201",
             f"{timed.name} is timed from every state, so it fires again in its target.",
             "Write source='+' for every other state, or list the sources.",
         )
+
+
+def _check_restarts(machine: Machine, timed: TimedTransition) -> Iterator[Finding]:
+    """A transition back into its own state restarts every delay of that state."""
+    if timed.field not in machine.fields:
+        return
+    target: Any = timed.transition.target
+    goes_anywhere = isinstance(target, State) and not target.allowed_states
+    states = machine.states(timed.field) if goes_anywhere else timed.targets
+    for state in states:
+        if state in (ANY_STATE, ANY_OTHER_STATE) or not machine.applies(timed, state):
+            continue
+        for other in machine.timed:
+            beside = other.field == timed.field and machine.applies(other, state)
+            if beside and other.name != timed.name and _may_be_held_off(other, by=timed):
+                yield (
+                    "W204",
+                    f"{timed.name} can lead from {plain_state(state)!r} back to that state, which "
+                    f"restarts the delay of {other.name}. So {other.name} may never fire.",
+                    f"Give {timed.name} target=None, and call another transition from its method "
+                    "when the state should change.",
+                )
+
+
+def _may_be_held_off(timed: TimedTransition, *, by: TimedTransition) -> bool:
+    if "after" not in timed.transition.custom:
+        return False  # a date stays where it is
+    delay, other_delay = _fixed_delay(timed), _fixed_delay(by)
+    if delay is not None and other_delay is not None:
+        return delay >= other_delay
+    # One of the times depends on the row. A reminder is often meant to restart; a timeout is not.
+    return timed.transition.target is not None
+
+
+def _fixed_delay(timed: TimedTransition) -> timedelta | None:
+    try:
+        return parse_duration(timed.transition.custom.get("after", ""))
+    except InvalidTimer:  # a date, a function, or a mistake that E206 reports
+        return None
 
 
 def _misspelt_keys(machine: Machine) -> Iterator[tuple[str, str, str]]:

@@ -1,19 +1,23 @@
 """What a model declares: its state fields, and which of its transitions are timed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
+from enum import Enum
 from functools import cache
 from typing import Any
 
 from django.db import models
 from django_fsm import FSMFieldMixin, FSMMeta, State, Transition
 
+from .._internals import parse_offset
+
 #: A row's states and the dates that its timers follow, by field name.
 Values = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Timed:
+class TimedTransition:
     """A timed transition out of one source. Its method's name is its event and its send id."""
 
     name: str
@@ -25,24 +29,35 @@ class Timed:
         return self.transition.custom.get("at")
 
     def deadline(self, row: models.Model, values: Values) -> dict[str, Any] | None:
-        """The `after` or `at` to arm it with, or `None` if this row gets no timer."""
+        """The `after` or `at` to arm it with, or `None` if this row gets no timer.
+
+        `after` is negative if a function gave a time that has passed.
+        """
         if self.date_field:
             key, when = "at", values[self.date_field]
         else:
             key, when = "after", self.transition.custom.get("after")
-            when = when(row) if callable(when) else when
+            when = _ask_delay(when, row) if callable(when) else when
         return None if when is None else {key: when}
+
+    @property
+    def targets(self) -> list[Any]:
+        """The states that it declares it can lead to, with its `on_error` state."""
+        return _targets(self.transition)
 
 
 class Machine:
-    """A bad declaration raises nothing here, so that the system checks get to report it."""
+    """The state fields and transitions of one model.
+
+    A bad declaration raises nothing here, so that the system checks can report it.
+    """
 
     def __init__(self, model: type[models.Model]) -> None:
         self.model = model
         self.fields = {
             field.name: field for field in model._meta.fields if isinstance(field, FSMFieldMixin)
         }
-        # A plain override of a transition's method keeps the declaration, as a handler's does.
+        # A subclass that overrides a method without the decorator keeps its declaration.
         self.methods: dict[str, FSMMeta] = {
             name: member._django_fsm
             for base in reversed(model.__mro__)
@@ -50,7 +65,7 @@ class Machine:
             if "_django_fsm" in getattr(member, "__dict__", ()) and callable(getattr(model, name))
         }
         self.timed = [
-            Timed(name, _field_name(method), transition)
+            TimedTransition(name, _field_name(method), transition)
             for name, method in self.methods.items()
             for transition in method.transitions.values()
             if "after" in transition.custom or "at" in transition.custom
@@ -61,16 +76,27 @@ class Machine:
             field for field in model._meta.fields if field.name in [*self.fields, *dates]
         ]
 
-    def applies(self, timed: Timed, state: Any) -> bool:
+    def applies(self, timed: TimedTransition, state: Any) -> bool:
         method = self.methods[timed.name]
         return method.has_transition(state) and method.get_transition(state) is timed.transition
 
-    def timed_in(self, values: Values) -> dict[str, Timed]:
+    def timed_in(self, values: Values) -> dict[str, TimedTransition]:
         """The timed transitions out of a row's states, by name."""
         return {each.name: each for each in self.timed if self.applies(each, values[each.field])}
 
-    def declares(self, field: str, state: Any) -> bool:
-        return state in self._states(field)
+    def named(self, name: str) -> list[TimedTransition]:
+        """The timed transitions of one method: one for each source."""
+        return [each for each in self.timed if each.name == name]
+
+    def states(self, name: str) -> list[Any]:
+        """Every state that the model names for this field."""
+        field = self.fields[name]
+        states = [field.get_default(), *(value for value, _label in field.flatchoices)]
+        for method in self.methods.values():
+            if _field_name(method) == name:
+                for each in method.transitions.values():
+                    states += [each.source, *_targets(each)]
+        return states
 
     def child_links(self) -> list[Any]:
         """The fields by which other tables extend this one, in multi-table inheritance."""
@@ -79,17 +105,6 @@ class Machine:
             for relation in self.model._meta.related_objects
             if relation.parent_link and relation.model._meta.concrete_model is self.model
         ]
-
-    def _states(self, name: str) -> Iterator[Any]:
-        field = self.fields[name]
-        yield field.get_default()
-        yield from (value for value, _label in field.flatchoices)
-        for method in self.methods.values():
-            if _field_name(method) == name:
-                for each in method.transitions.values():
-                    yield from (each.source, each.on_error)
-                    target: Any = each.target
-                    yield from target.allowed_states if isinstance(target, State) else [target]
 
 
 @cache
@@ -100,11 +115,30 @@ def machine_of(model: type[models.Model]) -> Machine:
 
 
 def datetime_fields(model: type[models.Model]) -> list[str]:
+    """The names of the model's `DateTimeField`s, including generated ones."""
     return [
         field.name
         for field in model._meta.concrete_fields
-        if isinstance(getattr(field, "output_field", field), models.DateTimeField)  # if generated
+        if isinstance(getattr(field, "output_field", field), models.DateTimeField)
     ]
+
+
+def plain_state(state: Any) -> Any:
+    """A state as a timer stores it: an enum member becomes its value."""
+    return state.value if isinstance(state, Enum) else state
+
+
+def _ask_delay(function: Callable[[models.Model], Any], row: models.Model) -> Any:
+    delay = function(row)
+    if delay is not None and (offset := parse_offset(delay, field="after")) < timedelta(0):
+        return offset
+    return delay
+
+
+def _targets(transition: Transition) -> list[Any]:
+    target: Any = transition.target
+    targets = target.allowed_states if isinstance(target, State) else [target]
+    return [state for state in (*targets, transition.on_error) if state is not None]
 
 
 def _field_name(method: FSMMeta) -> str:

@@ -1,46 +1,33 @@
 """The mixin: a save arms and cancels timers, and a timer takes its transition."""
 
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
-from django.db import models, router, transaction
+from django.db import router, transaction
 from django.dispatch import receiver
 from django_fsm import ConcurrentTransition
 from django_fsm.signals import post_transition
 
 from ... import Delivered, Discarded, Event, Snooze
-from ...models import TimerHost
 from . import _delivery, _rows
-from ._machine import Values, machine_of
-
-# The mixin is no abstract model, so that it adds no `Meta` and goes before any base class.
-if TYPE_CHECKING:
-    _Model = models.Model
-else:
-    _Model = object
+from ._arming import Save
+from ._machine import Values, machine_of, plain_state
 
 
-class TimedFSM(TimerHost, _Model):
+class TimedFSM(_rows.TimedRow):
     """Takes each transition whose `custom` has `"after"` or `"at"` when its time comes."""
-
-    #: The entry of `DELIVERIES` that this model's timed transitions use.
-    timer_delivery: ClassVar[str] = "default"
 
     # These are replaced and never changed in place, since a copy of the instance shares them.
     _fsm_seen: Values = {}  # the states and dates, as last loaded or saved
-    _fsm_left: frozenset[str] = frozenset()  # the state fields that have taken a transition since
+    _fsm_transitioned: frozenset[str] = frozenset()  # the fields that took a transition since then
     _fsm_saving = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._fsm_seen = _rows.loaded_values(self)
 
-    def timer_caller_context(self) -> Any:
-        """The `caller_context` of the timers that a save arms."""
-        return None
-
     def on_timer(self, event: Event) -> Delivered | Discarded | Snooze | None:
-        if any(each.name == event.name for each in machine_of(type(self)).timed):
+        if machine_of(type(self)).named(event.name):
             return _delivery.deliver(self, event)
         return super().on_timer(event)
 
@@ -49,11 +36,14 @@ class TimedFSM(TimerHost, _Model):
     ) -> None:
         fields = None if fields is None else list(fields)
         super().refresh_from_db(using, fields, *args, **kw)
-        self._fsm_see(_rows.loaded_values(self, fields))
+        self._fsm_remember(_rows.loaded_values(self, fields))
 
     def save_base(self, *args: Any, **kwargs: Any) -> None:
-        """`save` calls this with its database and fields settled. `loaddata` goes round it."""
-        if self._fsm_saving:  # a signal receiver saves again, and the outer save will see to that
+        """Save the row, and arm and cancel its timers in the same transaction.
+
+        `save()` calls this once it has chosen the database and the fields. `loaddata` does not.
+        """
+        if self._fsm_saving:  # a signal receiver saves again; the outer save updates the timers
             super().save_base(*args, **kwargs)
             return
         database = kwargs.get("using") or router.db_for_write(type(self), instance=self)
@@ -72,14 +62,14 @@ class TimedFSM(TimerHost, _Model):
                 return  # a signal receiver has deleted the row
             written = {name: after[name] for name in _rows.loaded_values(self, fields)}
             owner = self if owner is self else _rows.stored(owner, database).get()
-            _rows.follow(owner, before, after, self._fsm_left.intersection(written))
-        self._fsm_see(written)
+            Save(owner, before, after, self._fsm_transitioned.intersection(written)).update_timers()
+        self._fsm_remember(written)
 
     save_base.alters_data = True  # type: ignore[attr-defined]
 
-    def _fsm_see(self, values: Values) -> None:
+    def _fsm_remember(self, values: Values) -> None:
         self._fsm_seen = {**self._fsm_seen, **values}
-        self._fsm_left = self._fsm_left.difference(values)
+        self._fsm_transitioned = self._fsm_transitioned.difference(values)
 
     def _fsm_refuse_if_stale(self, stored: Values, fields: Collection[str] | None) -> None:
         machine = machine_of(type(self))
@@ -90,9 +80,11 @@ class TimedFSM(TimerHost, _Model):
                 continue
             seen = self._fsm_seen[name]
             if name in machine.fields:
-                stale = field.to_python(seen) != stored[name]
+                same_value = plain_state(seen) == plain_state(stored[name])
+                stale = not same_value and field.to_python(seen) != stored[name]
             else:
-                # A date may be set over any other. Put back by accident, it would fire again.
+                # A new date is a deliberate change. An old one that is written back by accident
+                # would make its timer fire again.
                 stale = not self._state.adding and writing[name] == seen != stored[name]
             if stale:
                 raise ConcurrentTransition(
@@ -102,11 +94,11 @@ class TimedFSM(TimerHost, _Model):
 
 
 @receiver(post_transition)
-def _note_leaving(*, instance: Any, field: Any, source: Any, target: Any, **_: Any) -> None:
-    """A row that leaves its state and is back before the save looks unchanged in the database."""
+def _remember_transition(*, instance: Any, field: Any, source: Any, target: Any, **_: Any) -> None:
+    """Record a transition, because one that returns to the saved state changes no column."""
     if (
         isinstance(instance, TimedFSM)
         and target is not None
-        and source == instance._fsm_seen.get(field.name, source)  # no receiver has saved it yet
+        and source == instance._fsm_seen.get(field.name, source)  # not saved yet
     ):
-        instance._fsm_left |= {field.name}
+        instance._fsm_transitioned |= {field.name}

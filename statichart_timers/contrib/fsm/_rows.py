@@ -1,19 +1,33 @@
-"""Stored rows, and the timers that follow from them."""
+"""Reading and locking the rows of a `TimedFSM` model."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from django.db import connections, models
 
-from ... import current_timer
-from ...models import TimerJob
-from ._machine import Timed, Values, machine_of
+from ...models import TimerHost
+from ._machine import Values, machine_of
 
+# This is a mixin and not an abstract model, so it adds no `Meta` and can go before any base class.
 if TYPE_CHECKING:
-    from ._model import TimedFSM
+    _Model = models.Model
+else:
+    _Model = object
+
+
+class TimedRow(TimerHost, _Model):
+    """The base class of `TimedFSM`: what arming and delivery need from a row."""
+
+    #: The entry of `DELIVERIES` that this model's timed transitions use.
+    timer_delivery: ClassVar[str] = "default"
+
+    def timer_caller_context(self) -> Any:
+        """The `caller_context` of the timers that a save arms."""
+        return None
 
 
 def stored(row: models.Model, database: str) -> models.QuerySet[Any]:
+    """A queryset of this one row, even if the default manager hides it."""
     return type(row)._base_manager.using(database).filter(pk=row.pk).order_by()
 
 
@@ -23,7 +37,7 @@ def locked(rows: models.QuerySet[Any]) -> models.QuerySet[Any]:
 
 
 def stored_values(row: models.Model, database: str) -> Values | None:
-    """Lock the row, and read what its timers depend on. `None` if it is not stored."""
+    """Lock the row, and read the fields that its timers depend on. `None` if it is not stored."""
     if row.pk is None:
         return None
     names = [field.name for field in machine_of(type(row)).watched]
@@ -31,7 +45,7 @@ def stored_values(row: models.Model, database: str) -> Values | None:
 
 
 def loaded_values(row: models.Model, among: Collection[str] | None = None) -> Values:
-    """The same from memory, without the fields that are deferred."""
+    """The fields that the row's timers depend on, from memory. Deferred ones are left out."""
     return {
         field.name: row.__dict__[field.attname]
         for field in machine_of(type(row)).watched
@@ -40,54 +54,13 @@ def loaded_values(row: models.Model, among: Collection[str] | None = None) -> Va
     }
 
 
-def most_derived(row: "TimedFSM", database: str) -> "TimedFSM":
-    """Under multi-table inheritance a row has several scopes. Its timers are in the last one's."""
+def most_derived(row: TimedRow, database: str) -> TimedRow:
+    """The row's last child under multi-table inheritance, or the row itself.
+
+    Each table gives the row another scope, and its timers are kept in the last child's.
+    """
     for link in machine_of(type(row)).child_links():
         key = getattr(row, link.target_field.attname)
         if child := link.model._base_manager.using(database).filter(**{link.name: key}).first():
             return most_derived(child, database)
     return row
-
-
-def arm(row: "TimedFSM", timed: Timed, values: Values, **how: Any) -> TimerJob:
-    return row.timers.arm(
-        timed.name,
-        data={"version": 1, "state": values[timed.field]},
-        caller_context=row.timer_caller_context(),
-        delivery=row.timer_delivery,
-        **how,
-    )
-
-
-def armed_in(data: Any, default: Any) -> Any:
-    """The state that a timer was armed in. One that the host armed by hand does not say."""
-    return data["state"] if isinstance(data, dict) and data.get("version") == 1 else default
-
-
-def follow(row: "TimedFSM", before: Values | None, after: Values, left: frozenset[str]) -> None:
-    """Arm and cancel for one save. `left` names the state fields that took a transition."""
-    machine = machine_of(type(row))
-    running = machine.timed_in(before) if before else {}
-    for name, timed in machine.timed_in(after).items():
-        if before and name in running and not _restarts(row, timed, before, after, left):
-            del running[name]
-        elif deadline := timed.deadline(row, after):
-            arm(row, timed, after, **deadline)
-            running.pop(name, None)
-    for name in running:
-        row.timers.cancel(name)
-
-
-def _restarts(
-    row: "TimedFSM", timed: Timed, before: Values, after: Values, left: frozenset[str]
-) -> bool:
-    moved_on = before[timed.field] != after[timed.field]
-    if timed.date_field:
-        date, job = after[timed.date_field], current_timer()
-        if date != before[timed.date_field]:
-            return True
-        # Timers that lead back to their own state, and arm each other or themselves for a date
-        # that has passed, would fire without end.
-        if job and job.scope == row.timer_scope and (job.send_id == timed.name or not moved_on):
-            return bool(date and date > job.due_at)
-    return moved_on or timed.field in left

@@ -57,9 +57,9 @@ class Command(TimersCommand):
             with self.progress(each.model._meta.label, each.rows.count()) as advance:
                 each.run(options["chunk_size"], advance)
         results: list[dict[str, Any]] = [
-            {"model": each.model._meta.label, "event": event, **asdict(tally)}
+            {"model": each.model._meta.label, "event": event, **asdict(counts)}
             for each in backfills
-            for event, tally in each.tallies.items()
+            for event, counts in each.counts.items()
         ]
         armed, dry_run = sum(each["armed"] for each in results), options["dry_run"]
         count = timers_in_words(armed)
@@ -74,7 +74,7 @@ class Command(TimersCommand):
         )
         if refused := sum(each["refused"] for each in results):
             raise CommandError(
-                f"{timers_in_words(refused)} cannot be armed. Mend those rows, and run this again."
+                f"{timers_in_words(refused)} cannot be armed. Fix those rows, and run this again."
             )
 
     def _plan(self, options: dict[str, Any]) -> "list[Backfill]":

@@ -1,7 +1,9 @@
+import enum
 import uuid
 from datetime import timedelta
 
 from django.db import models
+from django.utils import timezone
 from django_fsm import (
     RETURN_VALUE,
     ConcurrentTransitionMixin,
@@ -184,3 +186,79 @@ class Booking(Expiring):
     pk = models.CompositePrimaryKey("room", "night")
     room = models.CharField(max_length=20)
     night = models.IntegerField()
+
+
+class Phase(enum.Enum):
+    OPEN = "open"
+    HELD = "held"
+    SHUT = "shut"
+    BROKEN = "broken"
+
+
+class MemberField(FSMField):
+    """Loads each state as a member of an enum, as the fields of several libraries do."""
+
+    def __init__(self, *, members=None, **options):
+        self.members = members
+        super().__init__(**options)
+
+    def from_db_value(self, value, *_):
+        return self.members(value)
+
+    def get_prep_value(self, value):
+        return self.members(value).value
+
+
+def gate_model(name, states):
+    """The same machine for each kind of enum."""
+
+    class Gate(TimedFSM, models.Model):
+        state = MemberField(members=states, default=states.OPEN)
+
+        class Meta:
+            abstract = True
+
+        def work(self):
+            return states.SHUT
+
+        @transition(
+            field=state,
+            source=[states.OPEN, states.HELD],
+            target=RETURN_VALUE(states.SHUT),
+            on_error=states.BROKEN,
+            custom={"after": "1h"},
+        )
+        def close(self):
+            return self.work()
+
+        @transition(field=state, source=states.BROKEN, target=states.OPEN, custom={"after": "1d"})
+        def repair(self):
+            pass
+
+    return type(name, (Gate,), {"__module__": __name__, "states": states})
+
+
+_PHASES = {phase.name: phase.value for phase in Phase}
+EnumGate = gate_model("EnumGate", Phase)
+StrEnumGate = gate_model("StrEnumGate", enum.Enum("StrPhase", _PHASES, type=str))
+ChoicesGate = gate_model("ChoicesGate", models.TextChoices("PhaseChoices", _PHASES))
+
+
+class Pass(TimedFSM, models.Model):
+    """Is reminded three days before it ends."""
+
+    state = FSMField(default="valid")
+    ends_at = models.DateTimeField()
+    reminders = models.IntegerField(default=0)
+
+    def until_reminder(self):
+        return self.ends_at - timedelta(days=3) - timezone.now()
+
+    @transition(field=state, source="valid", custom={"after": until_reminder})
+    @transition(field=state, source="looping", target="looping", custom={"after": until_reminder})
+    def remind(self):
+        self.reminders += 1
+
+    @transition(field=state, source="rolling", target="rolling", custom={"after": until_reminder})
+    def roll(self):
+        self.ends_at += timedelta(days=1)
