@@ -23,7 +23,9 @@ _CONNECTION_KEYS = ("ENGINE", "NAME", "USER", "HOST", "PORT", "OPTIONS", "CONN_M
 class Command:
     """`database` changes each entry of DATABASES. Other keywords replace whole settings."""
 
-    def __init__(self, *arguments, database=None, env=None, **overrides):
+    def __init__(
+        self, *arguments, database=None, env=None, python=sys.executable, cwd=ROOT, **overrides
+    ):
         databases = {
             alias: {key: each[key] for key in _CONNECTION_KEYS} | (database or {})
             for alias, each in connections.settings.items()
@@ -35,8 +37,8 @@ class Command:
         }
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "django", *arguments],
-            cwd=ROOT,
+            [python, "-m", "django", *arguments],
+            cwd=cwd,
             env={
                 **os.environ,
                 "TEST_SETTINGS": json.dumps(overrides),
