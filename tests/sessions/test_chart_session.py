@@ -2,6 +2,7 @@ import pytest
 from django.db import transaction
 from statemachine import State, StateChart
 
+from statichart_timers import Snooze
 from statichart_timers.contrib.statemachine import ChartError, ChartSession
 from statichart_timers.deliveries import sessions
 from statichart_timers.models import TimerJob
@@ -162,3 +163,15 @@ def test_a_session_that_cannot_start_is_not_left_registered(timer_clock):
 def test_an_event_that_bypasses_the_session_is_refused(timer_clock):
     with pytest.raises(ChartError, match="outside a step"):
         ChartSession(Call, "call:1").machine.answer()
+
+
+def test_a_snooze_is_refused_by_name_since_memory_cannot_roll_back(timer_clock):
+    class Sleepy(Call):
+        def before_give_up(self):
+            return Snooze("1h")
+
+    with (
+        ChartSession(Sleepy, "call:1"),
+        pytest.raises(ChartError, match="'before_give_up' of Sleepy returned Snooze"),
+    ):
+        timer_clock.advance("30s")

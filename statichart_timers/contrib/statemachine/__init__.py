@@ -10,7 +10,8 @@ except ImportError as error:
     ) from error
 
 from ._errors import ChartError
-from ._model import ChartModel, ChartQuerySet
+from ._model import ChartModel
+from ._queryset import ChartQuerySet
 from ._session import ChartSession
 
 __all__ = ["ChartError", "ChartModel", "ChartQuerySet", "ChartSession"]

@@ -1,30 +1,27 @@
 """System checks of a `ChartModel`, so that a bad chart is found before its first row."""
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
+from typing import Any
 
 from django.core.checks import CheckMessage, Error, Warning
 from statemachine import StateChart
 from statemachine.exceptions import InvalidDefinition
 
 from ._charts import chart_class
+from ._engine import Progress
 from ._errors import ChartError
-from ._stored import StoredMachine
-
-if TYPE_CHECKING:
-    from ._model import ChartModel
+from ._machine import Machine
 
 _OPTIONS = ("chart", "get_chart", "chart_trusted", "timer_delivery")
 
 
-def check_model(
-    model: "type[ChartModel]", per_row: bool, hidden: Collection[str]
-) -> Iterator[CheckMessage]:
+def check_model(model: Any, per_row: bool, hidden: Collection[str]) -> Iterator[CheckMessage]:
+    """`model` is a subclass of `ChartModel`, whose module imports this one."""
     if model.chart is not None or not per_row:
         try:
             chart = chart_class(model.chart, model.chart_trusted)
-            if chart.__init__ is StateChart.__init__:  # one of its own may need a real row
-                StoredMachine(chart, model._meta.label, model, hidden).build_only()
+            if chart.__init__ is StateChart.__init__:  # a custom one may need a real row
+                Machine(chart, model._meta.label, Progress(), model, hidden).build_only()
         except (ChartError, InvalidDefinition) as error:
             yield Error(str(error), obj=model, id="statichart_timers.E101")
     concrete = model._meta.concrete_model or model

@@ -1,10 +1,11 @@
-"""What `save()` may write, and what a step has to."""
+"""The columns that hold a machine, and the edits of a row's other fields."""
 
 from collections.abc import Iterable
-from copy import deepcopy
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from django.db import models
+
+from ._snapshots import copy_of, is_edited, is_expression, snapshot
 
 if TYPE_CHECKING:
     _TextField = models.TextField[str, str]
@@ -12,12 +13,23 @@ else:
     _TextField = models.TextField
 
 
+class Columns(NamedTuple):
+    chart_states: str
+    chart_status: str
+    chart_data: str
+
+
 class MachineField(_TextField):
     """`save()` leaves it as it is in the database, so a stale instance cannot rewind a machine."""
 
     def pre_save(self, model_instance: models.Model, add: bool) -> Any:
+        if not isinstance(model_instance, TracksEdits):
+            # django-simple-history copies the field to a model of its own, where it is plain text.
+            return super().pre_save(model_instance, add)
         if not add:
             return models.F(self.attname)
+        if self.attname == "chart_data":
+            model_instance._note_stored(None)  # bulk_create() calls no other method of the row
         # A copy of a row has none of its timers, so it gets a machine of its own.
         setattr(model_instance, self.attname, "")
         return ""
@@ -29,9 +41,9 @@ class MachineField(_TextField):
 
 
 class TracksEdits(models.Model):
-    """Knows which fields were changed since the instance last met the database."""
+    """Knows which fields were edited since the instance was last loaded or saved."""
 
-    _as_stored: dict[str, Any] | None = None
+    _as_stored: dict[str, Any] | None = None  # a snapshot of each loaded field
 
     class Meta:
         abstract = True
@@ -49,38 +61,57 @@ class TracksEdits(models.Model):
         self._note_stored(fields)
 
     def _edits(self) -> dict[str, Any]:
-        if (stored := self._as_stored) is None:  # it comes from `bulk_create`
+        """The edited values, by the fields' attribute names."""
+        if (stored := self._as_stored) is None:  # built by hand: its defaults are not edits
             return {}
+        # A related object that was saved after it was assigned has a key only now.
+        self._prepare_related_fields_for_save("save")  # type: ignore[attr-defined]
         return {
-            name: value
-            for name, value in self._loaded(None).items()
-            if name not in stored or (value is not stored[name] and value != stored[name])
+            field.attname: value
+            for field, value in self._loaded_values().items()
+            if field.attname not in stored or is_edited(field, stored[field.attname], value)
         }
 
     def _apply_edits(self, database: str, edits: dict[str, Any]) -> None:
         """Take another instance's edits. The row is locked, and an `F()` becomes its value."""
-        vars(self).update(edits)
-        if computed := {k: v for k, v in edits.items() if hasattr(v, "resolve_expression")}:
-            self._update(database, computed)
+        # Copies, so that a step that fails leaves the other instance as it was.
+        vars(self).update({name: copy_of(value) for name, value in edits.items()})
+        if computed := {name: value for name, value in edits.items() if is_expression(value)}:
+            self._this_row(database).update(**computed)
             super().refresh_from_db(database, list(computed))  # not noted: they are still edits
 
-    def _update(self, database: str, values: dict[str, Any]) -> None:
-        type(self)._base_manager.using(database).filter(pk=self.pk).update(**values)
+    def _reload_unedited(self, database: str) -> None:
+        """Take what an `update()` has written meanwhile, so that a `save()` does not undo it."""
+        edits, stored = self._edits(), self._as_stored or {}
+        for field, value in self._this_row(database).get()._loaded_values().items():
+            name = field.attname
+            if name in stored and name not in edits and is_edited(field, stored[name], value):
+                setattr(self, name, value)
+
+    def _this_row(self, database: str) -> "models.QuerySet[Self]":
+        return type(self)._base_manager.using(database).filter(pk=self.pk)
 
     def _note_stored(self, names: Iterable[str] | None) -> None:
+        """These fields, or all of them, now hold what the database holds."""
+        wanted = None if names is None else set(names)
         self._as_stored = (self._as_stored or {}) | {
-            name: deepcopy(value) if isinstance(value, dict | list) else value
-            for name, value in self._loaded(names).items()
+            field.attname: snapshot(value)
+            for field, value in self._loaded_values().items()
+            if wanted is None or field.name in wanted or field.attname in wanted
         }
 
-    def _loaded(self, names: Iterable[str] | None) -> dict[str, Any]:
-        wanted = None if names is None else set(names)
+    def _loaded_values(self) -> "dict[models.Field[Any, Any], Any]":
+        values = vars(self)
         return {
-            field.attname: vars(self)[field.attname]
-            for field in self._meta.concrete_fields
-            if field.attname in vars(self)
-            and not (
-                field in self._meta.pk_fields or field.generated or isinstance(field, MachineField)
-            )
-            and (wanted is None or {field.name, field.attname} & wanted)
+            field: values[field.attname] for field in self._own_fields() if field.attname in values
         }
+
+    @classmethod
+    def _own_fields(cls) -> "list[models.Field[Any, Any]]":
+        """The fields that `save()` can update, without the machine's."""
+        return [
+            field
+            for field in cls._meta.concrete_fields
+            if not (field.primary_key or field.generated or isinstance(field, MachineField))
+            and field not in cls._meta.pk_fields
+        ]

@@ -22,6 +22,7 @@ from statichart_timers import Cancel, InvalidTimer, SendDelayed
 
 from ._delays import python_delay
 from ._effects import Effect, as_data
+from ._enums import name_of
 from ._errors import ChartError
 
 logger = logging.getLogger("statichart_timers.statemachine")
@@ -93,6 +94,7 @@ class Engine(SyncEngine):
             return
         self._require_step(f"Event {str(trigger_data.event)!r}")
         event = trigger_data.event
+        trigger_data.send_id = name_of(trigger_data.send_id)
         if event == "error.execution":
             self._note(trigger_data.kwargs.get("error"))
         if event and event.delay and self.running:
@@ -103,6 +105,7 @@ class Engine(SyncEngine):
     def cancel_event(self, send_id: str) -> None:
         if self.restoring:
             return
+        send_id = name_of(send_id)
         self._require_step(f"The cancel of {send_id!r}")
         super().cancel_event(send_id)
         with suppress(InvalidTimer):  # no timer can have such an id

@@ -1,6 +1,8 @@
 """One running machine: an instance of a chart, fitted with our engine."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from enum import Enum
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -9,12 +11,13 @@ from statemachine import StateChart
 from statemachine.event import BoundEvent
 from statemachine.model import Model
 
-from statichart_timers import Event
+from statichart_timers import Discarded, Event, Snooze
 
 from ._charts import ChartClass, is_scxml, refuse_unstorable_callbacks
 from ._delays import python_delay
 from ._effects import Effect, as_arguments
 from ._engine import Engine, Progress
+from ._enums import event_name
 from ._errors import ChartError
 
 #: The instance's attributes that stand in for methods of its class. A subclass would not do: the
@@ -61,10 +64,21 @@ class Machine:
         with self.engine.step(caller_context):
             self.chart.__init__(self.instance, **options)
 
+    def build_only(self) -> None:
+        """Run the constructor, without entering a state or sending anything."""
+        self.engine.restoring = True
+        self.start()
+        self.engine.restoring = False
+
     def send(
-        self, event: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], caller_context: Any
+        self,
+        event: str | Enum,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        caller_context: Any,
     ) -> bool:
         """Take a step, and return whether it held a transition. Inside a step, only queue."""
+        event = event_name(event, self.chart)
         if not isinstance(event, str) or not event:
             raise TypeError(f"event must be the name of an event, not {event!r}.")
         if self.engine.is_stepping:
@@ -103,7 +117,24 @@ class Machine:
 
     def _on_start(self) -> bool:
         """Called within the constructor. Return whether to enter the initial states."""
-        return True
+        return not self.engine.restoring
+
+    def _take_answer(self, answer: Snooze | Discarded, callback: str) -> None:
+        """A callback has returned what a `@timer_handler` may return."""
+        raise ChartError(
+            f"The callback {callback!r} of {self.chart.name} returned {answer!r}, which works "
+            "only when a timer fires on a ChartModel's row. To try again later, call "
+            "send(event, delay=...) on the machine."
+        )
+
+    def _call_and_check(
+        self, callback: Callable[..., Any], name: str, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        result = callback(*args, **kwargs)
+        if not isinstance(result, Snooze | Discarded):
+            return result
+        self._take_answer(result, name)
+        return None  # from a guard, that is a "no"
 
     def _hook_get_engine(self) -> Engine:
         return self.engine.attach(self.instance)
@@ -122,9 +153,15 @@ class Machine:
                 listener.all_attrs.difference_update(self._hidden)
         self.chart._add_listener(self.instance, listeners, **options)
         refuse_unstorable_callbacks(self.instance)
+        # The library drops most results, and would take a guard's `Snooze` for "true".
+        for callbacks in self.instance._callbacks._registry.values():
+            for each in callbacks:
+                if getattr(each._callback, "func", None) != self._call_and_check:
+                    each._callback = partial(self._call_and_check, each._callback, str(each))
         return self.instance
 
     def _hook_send(self, event: str, *args: Any, delay: Any = None, **kwargs: Any) -> Any:
+        event = event_name(event, self.chart)
         if delay is not None:
             kwargs["delay"] = python_delay(delay, event)
         if isinstance(getattr(self.instance, event, None), ChartEvent | None):

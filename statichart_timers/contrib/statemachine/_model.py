@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import Any, ClassVar, Self, TypeVar
+from enum import Enum
+from typing import Any, ClassVar, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.core import checks
-from django.db import models, router, transaction
-from django.db.models import Q, Value
-from django.db.models.functions import Concat, StrIndex
-from django.db.models.lookups import GreaterThan
-from django.db.models.signals import post_save
+from django.db import router, transaction
+from django.db.models.signals import post_save, pre_save
 from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
@@ -21,12 +19,15 @@ from .._internals import handlers_of
 from . import _checks, _effects
 from ._chart_data import read_datamodel
 from ._charts import Chart, chart_class
-from ._columns import MachineField, TracksEdits
+from ._columns import Columns, MachineField, TracksEdits
+from ._enums import ActiveStates
+from ._errors import Snoozed
 from ._machine import Machine
-from ._stored import Columns, StoredMachine
+from ._queryset import ChartQuerySet
+from ._row_variables import NotesAssignments
+from ._stored import StoredMachine
 
-_Row = TypeVar("_Row", bound="ChartModel")
-_Action = Callable[[Machine], bool]
+_Result = TypeVar("_Result")
 
 # The machines that are in a step further up the stack, by database and scope.
 _stepping: ContextVar[tuple[tuple[tuple[str, str], Machine], ...]] = ContextVar(
@@ -34,19 +35,7 @@ _stepping: ContextVar[tuple[tuple[tuple[str, str], Machine], ...]] = ContextVar(
 )
 
 
-class ChartQuerySet(models.QuerySet[_Row]):
-    def in_state(self, state: str, *others: str) -> Self:
-        """The rows in any of these states, each of which may be a compound one."""
-        padded = Concat(Value(" "), "chart_states", Value(" "), output_field=models.TextField())
-        # Not `contains`, which on SQLite ignores case.
-        found = [
-            GreaterThan(StrIndex(padded, Value(f" {getattr(each, 'id', each)} ")), 0)
-            for each in (state, *others)
-        ]
-        return self.filter(Q(*found, _connector=Q.OR))
-
-
-class ChartModel(TimerHost, TracksEdits):
+class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     """Each row holds one machine of `chart`, whose delayed sends are the row's timers."""
 
     chart: ClassVar[Chart | None] = None
@@ -61,6 +50,8 @@ class ChartModel(TimerHost, TracksEdits):
     objects = ChartQuerySet.as_manager()
 
     _first_context: Any = None  # the `caller_context` of a save that is under way
+    _chart_starting = False  # the first step is saving its edits, within the caller's save()
+    _chart_storing = False  # a step is calling save()
 
     class Meta:
         abstract = True
@@ -77,13 +68,27 @@ class ChartModel(TimerHost, TracksEdits):
         finally:
             vars(self).pop("_first_context", None)
 
+    def save_base(self, *args: Any, **options: Any) -> None:
+        if not self._chart_starting:
+            super().save_base(*args, **options)
+            return
+        # The caller's own `post_save` is still on its way to the receivers. A second one would
+        # reach them first, and report a change to a row that they have not heard of.
+        database, names = options["using"], options["update_fields"]
+        pre_save.send(type(self), instance=self, raw=False, using=database, update_fields=names)
+        values = {field.attname: field.pre_save(self, False) for field in self._own_fields()}
+        self._this_row(database).update(**values)
+
+    save_base.alters_data = True  # type: ignore[attr-defined]
+
     def get_chart(self) -> Chart | None:
         """Override it for a chart per row."""
         return type(self).chart
 
     @property
     def active_states(self) -> frozenset[str]:
-        return frozenset(self.chart_states.split())
+        """The ids of the active states. `in` also takes a `State` or an enum member."""
+        return ActiveStates(self.chart_states.split(), self.get_chart)
 
     @property
     def datamodel(self) -> dict[str, Any]:
@@ -91,9 +96,12 @@ class ChartModel(TimerHost, TracksEdits):
         return read_datamodel(self.timer_scope, self.chart_data) if self.chart_data else {}
 
     def timer_status(self) -> str:
+        """`"active"`, or `"done"` once the machine has ended."""
         return self.chart_status or "active"
 
-    def send(self, event: str, /, *args: Any, caller_context: Any = None, **kwargs: Any) -> bool:
+    def send(
+        self, event: str | Enum, /, *args: Any, caller_context: Any = None, **kwargs: Any
+    ) -> bool:
         """Take one step, in one transaction, and return whether a transition was taken."""
 
         def send(machine: Machine) -> bool:
@@ -105,21 +113,27 @@ class ChartModel(TimerHost, TracksEdits):
             return send(running)
         return self._lock_and_step(database, send, caller_context)
 
-    async def asend(self, event: str, /, *args: Any, **kwargs: Any) -> bool:
+    async def asend(self, event: str | Enum, /, *args: Any, **kwargs: Any) -> bool:
+        """`send`, for async code."""
         return await sync_to_async(self.send)(event, *args, **kwargs)
 
     send.alters_data = asend.alters_data = True  # type: ignore[attr-defined]
 
     def on_timer(self, event: Event) -> Delivered | Discarded | Snooze | None:
+        """Call the event's `@timer_handler` if there is one, and otherwise take a step."""
         if event.name in handlers_of(type(self)):
             return super().on_timer(event)
 
-        def fire(machine: Machine) -> bool:
+        def fire(machine: StoredMachine) -> Discarded | None:
             machine.fire(event)
-            return True
+            return machine.discarded
 
-        self._step(router.db_for_write(type(self), instance=self), fire, event.caller_context)
-        return None
+        database = router.db_for_write(type(self), instance=self)
+        try:
+            with transaction.atomic(database):
+                return self._step(database, fire, event.caller_context)
+        except Snoozed as snoozed:
+            return snoozed.answer
 
     @classmethod
     def check(cls, **kwargs: Any) -> list[checks.CheckMessage]:
@@ -128,21 +142,31 @@ class ChartModel(TimerHost, TracksEdits):
 
     def _after_save(self, database: str, update_fields: Iterable[str] | None) -> None:
         self._note_stored(update_fields)
-        if not self.chart_status and not self._running_step(database):
+        if self._chart_storing or self._running_step(database):
+            return
+        # The instance may be stale, and receivers such as django-simple-history record it.
+        for stored in self._this_row(database).values(*Columns._fields):
+            vars(self).update(stored)
+        if not self.chart_status:
             self._lock_and_step(database, lambda _: False, self._first_context, in_save=True)
 
     def _running_step(self, database: str) -> Machine | None:
         return dict(_stepping.get()).get((database, self.timer_scope))
 
     def _lock_and_step(
-        self, database: str, action: _Action, caller_context: Any, *, in_save: bool = False
+        self,
+        database: str,
+        action: Callable[[Machine], bool],
+        caller_context: Any,
+        *,
+        in_save: bool = False,
     ) -> bool:
         """Step on the row as it is now, plus this instance's edits, and refresh this instance."""
         no_key = transaction.get_connection(database).features.has_select_for_no_key_update
-        rows = type(self)._base_manager.using(database)
         with transaction.atomic(database):
-            row = rows.select_for_update(no_key=no_key).get(pk=self.pk)
-            if not in_save:  # or else they are what its `update_fields` has left out
+            row = self._this_row(database).select_for_update(no_key=no_key).get()
+            # During save(), `update_fields` excluded these edits, so leave them unsaved.
+            if not in_save:
                 row._apply_edits(database, self._edits())
             result = row._step(database, action, caller_context, in_save=in_save)
             if row.pk is not None:
@@ -150,8 +174,13 @@ class ChartModel(TimerHost, TracksEdits):
         return result
 
     def _step(
-        self, database: str, action: _Action, caller_context: Any, *, in_save: bool = False
-    ) -> bool:
+        self,
+        database: str,
+        action: Callable[[StoredMachine], _Result],
+        caller_context: Any,
+        *,
+        in_save: bool = False,
+    ) -> _Result:
         """Restore or start the machine, act on it, and store it. The row is locked."""
         scope, timers = self.timer_scope, TimerJob.objects.db_manager(self.timers.all().db)
         chart = chart_class(self.get_chart(), self.chart_trusted)
@@ -169,7 +198,7 @@ class ChartModel(TimerHost, TracksEdits):
                 result = action(machine)
             finally:
                 _stepping.reset(outside)
-            if self.pk is not None:  # or else a callback has deleted the row
+            if self.pk is not None:  # a callback may have deleted the row
                 after = machine.columns()
                 _effects.carry_out(timers, scope, machine.take_effects(), self.timer_delivery)
                 if after != before or self._edits():
@@ -177,16 +206,18 @@ class ChartModel(TimerHost, TracksEdits):
         return result
 
     def _store(self, database: str, columns: Columns, in_save: bool) -> None:
-        """Write only what was changed, so that an `update()` made by a callback stands."""
-        vars(self).update(values := columns._asdict())
-        if in_save:  # whose `post_save` is still on its way to the host's receivers
-            edits = self._edits()
-            edited = [each for each in self._meta.fields if each.attname in edits]
-            self._update(database, values | {f.attname: f.pre_save(self, False) for f in edited})
+        """Write the machine, and save every field: `save()` may derive any of them."""
+        vars(self).update(columns._asdict())
+        self._this_row(database).update(**columns._asdict())
+        if in_save and not self._edits():
             return
-        self._update(database, values)
-        stamps = [each.name for each in self._meta.fields if getattr(each, "auto_now", False)]
-        self.save(using=database, update_fields=[*Columns._fields, *self._edits(), *stamps])
+        self._reload_unedited(database)
+        names = [*Columns._fields, *(field.name for field in self._own_fields())]
+        self._chart_storing, self._chart_starting = True, in_save
+        try:
+            self.save(using=database, update_fields=names)
+        finally:
+            self._chart_storing = self._chart_starting = False
 
 
 @receiver(post_save)
@@ -195,7 +226,11 @@ def _on_post_save(*, instance: Any, raw: bool, using: str, update_fields: Any, *
 
     They find the machine started, and a `send` of theirs does not apply an `F()` a second time.
     """
-    if isinstance(instance, ChartModel) and not raw:
+    if not isinstance(instance, ChartModel):
+        return
+    if raw:
+        instance._note_stored(update_fields)
+    else:
         instance._after_save(using, update_fields)
 
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import Enum
 from functools import partial
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from statichart_timers.models import TimerJob
 from . import _effects
 from ._charts import Chart, chart_class
 from ._engine import Progress
+from ._enums import ActiveStates
 from ._machine import Machine
 
 
@@ -69,13 +71,15 @@ class ChartSession:
     @property
     def active_states(self) -> frozenset[str]:
         with self._lock:
-            return frozenset(self._machine.states)
+            return ActiveStates(self._machine.states, lambda: self._machine.chart)
 
     def timer_status(self) -> str:
         with self._lock:
             return self._halted or self._machine.status
 
-    def send(self, event: str, /, *args: Any, caller_context: Any = None, **kwargs: Any) -> bool:
+    def send(
+        self, event: str | Enum, /, *args: Any, caller_context: Any = None, **kwargs: Any
+    ) -> bool:
         """Take one step, and return whether a transition was taken. Any thread may call it."""
         if self._machine.engine.is_stepping:
             return self._machine.send(event, args, kwargs, caller_context)

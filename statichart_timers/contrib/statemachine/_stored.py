@@ -2,18 +2,22 @@
 
 from collections.abc import Collection
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 from statemachine import State
 from statemachine.orderedset import OrderedSet
 from statemachine.state import InstanceState
 
+from statichart_timers import Discarded, Snooze
+
 from ._chart_data import read_data, write_data
 from ._charts import ChartClass
+from ._columns import Columns
 from ._engine import Progress
-from ._errors import ChartError
+from ._errors import ChartError, Snoozed
 from ._machine import HOOKS, Machine
 from ._plain import Flattener, Rebuilder
+from ._row_variables import NotesAssignments, RowVariables
 
 _LIBRARY_ATTRIBUTES = {
     *("model", "state_field", "start_configuration_values", "history_values"),
@@ -22,15 +26,14 @@ _LIBRARY_ATTRIBUTES = {
 _UNSET = object()
 
 
-class Columns(NamedTuple):
-    chart_states: str
-    chart_status: str
-    chart_data: str
-
-
 class StoredMachine(Machine):
-    def __init__(self, chart: ChartClass, scope: str, row: object, hidden: Collection[str]) -> None:
+    def __init__(
+        self, chart: ChartClass, scope: str, row: NotesAssignments, hidden: Collection[str]
+    ) -> None:
         super().__init__(chart, scope, Progress(), row, hidden)
+        #: What a callback has returned in a timer's step.
+        self.discarded: Discarded | None = None
+        self._row_variables = RowVariables(row)
         self._columns: Columns | None = None
         self._history: dict[str, list[str]] = {}
         #: The names that each holder has had, to tell a deleted one from one that a deploy adds.
@@ -41,12 +44,6 @@ class StoredMachine(Machine):
         super().start(caller_context, **options)
         self._note_names()
 
-    def build_only(self) -> None:
-        """Run the constructor, without entering a state or sending anything."""
-        self.engine.restoring = True
-        self.start()
-        self.engine.restoring = False
-
     def restore(self, columns: Columns) -> None:
         data = read_data(self.engine.scope, columns.chart_data)
         self._columns, self._history = columns, data["history"]
@@ -56,8 +53,10 @@ class StoredMachine(Machine):
         holders = self._holders()
         for kind, stored in data["variables"].items():
             values = {name: rebuild(value) for name, value in stored.items()}
-            if kind in holders:  # or else a deploy has taken that listener away
+            if kind in holders:  # a deploy may have removed that listener
                 vars(holders[kind]).update(values)
+                if holders[kind] is self.row:
+                    self._row_variables.note_restored(values)
                 self._had[kind].update(values, data["deleted"].get(kind, ()))
                 for name in data["deleted"].get(kind, ()):
                     vars(holders[kind]).pop(name, None)
@@ -65,19 +64,19 @@ class StoredMachine(Machine):
     def columns(self) -> Columns:
         self._refuse_attributes_of_states()
         flatten = Flattener(self.instance, self.instance.model, self.row)
-        variables = {kind: self._variables(each) for kind, each in self._holders().items()}
+        holders = self._holders()
         history = self.instance.history_values
         data = {
             "progress": asdict(self.engine.progress),
             "history": {key: [state.id for state in states] for key, states in history.items()},
             "variables": {
-                kind: {name: flatten(value) for name, value in values.items()}
-                for kind, values in variables.items()
+                kind: {name: flatten(value) for name, value in self._variables(holder).items()}
+                for kind, holder in holders.items()
             },
             "deleted": {
                 kind: gone
-                for kind, values in variables.items()
-                if (gone := sorted(self._had.get(kind, set()) - values.keys()))
+                for kind, holder in holders.items()
+                if (gone := sorted(self._had.get(kind, set()) - self._attributes(holder).keys()))
             },
         }
         return Columns(" ".join(self.states), self.status, write_data(self.engine.scope, data))
@@ -92,7 +91,15 @@ class StoredMachine(Machine):
                 {key: self._states_named(ids) for key, ids in self._history.items()}
             )
             self.engine.running = self._columns.chart_status == "active"
-        return not self.engine.restoring
+        return super()._on_start()
+
+    def _take_answer(self, answer: Snooze | Discarded, callback: str) -> None:
+        if not self.engine.fired:
+            super()._take_answer(answer, callback)
+        elif isinstance(answer, Snooze):
+            raise Snoozed(answer)
+        else:
+            self.discarded = answer
 
     def _hook_add_listener(self, listeners: Any, **options: Any) -> Any:
         if "_engine" in vars(self.instance) and self.engine._processing.locked():
@@ -156,9 +163,19 @@ class StoredMachine(Machine):
         return holders
 
     def _variables(self, holder: object) -> dict[str, Any]:
+        """The attributes that are stored."""
+        return {
+            name: value
+            for name, value in self._attributes(holder).items()
+            if holder is not self.row or self._row_variables.is_memory(name, value)
+        }
+
+    def _attributes(self, holder: object) -> dict[str, Any]:
+        """The holder's attributes, without those of Django and of python-statemachine."""
+        if holder is self.row:
+            return self._row_variables.attributes()
+
         def is_variable(name: str, value: object) -> bool:
-            if holder is self.row:  # not its fields, nor what Django and its apps cache there
-                return name[0] != "_" and not hasattr(getattr(type(holder), name, None), "__get__")
             if holder is self.instance:
                 is_state = isinstance(value, InstanceState) and value.id == name
                 return name not in _LIBRARY_ATTRIBUTES and not is_state
@@ -168,7 +185,7 @@ class StoredMachine(Machine):
 
     def _note_names(self) -> None:
         for kind, holder in self._holders().items():
-            self._had.setdefault(kind, set()).update(self._variables(holder))
+            self._had.setdefault(kind, set()).update(self._attributes(holder))
 
 
 def _public(state: State) -> dict[str, Any]:
