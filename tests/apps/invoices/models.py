@@ -100,5 +100,6 @@ class AuditedInvoice(ChartModel, TimeStampedModel):
     net = models.IntegerField(default=0)
     net_changed = MonitorField(monitor="net")
 
-    history = HistoricalRecords()
+    # An app with no migrations cannot have a foreign key to the users.
+    history = HistoricalRecords(history_user_id_field=models.IntegerField(null=True))
     tracker = FieldTracker(["net"])
