@@ -172,6 +172,7 @@ def test_an_interrupt_is_raised_even_without_raise_errors():
         clock.advance("1s")
 
 
+@pytest.mark.slow
 def test_an_endless_chain_is_stopped(timer_clock, alarm):
     alarm.timers.arm("ring", after="1h", data="0s")
     with pytest.raises(RuntimeError, match=rf"'ring' for 'clock.alarm:{alarm.pk}'.*for ever"):

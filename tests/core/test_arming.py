@@ -96,6 +96,7 @@ def test_concurrent_arms_leave_exactly_one_timer(once):
     assert sum(not job.conflict for job in jobs) == (40 if once else 240)
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 def test_one_transaction_can_arm_more_timers_than_the_server_has_lock_slots():
     with transaction.atomic():

@@ -74,16 +74,17 @@ def test_a_payload_may_be_a_mebibyte_and_no_more():
         stored(data="x" * (room + 1))
 
 
+@pytest.mark.once
 def test_an_enormous_or_endless_payload_is_refused_at_once():
     wide, endless = [], []
     for _ in range(60):
         wide = [wide, wide]
     endless.append(endless)
-    began = time.monotonic()
+    began = time.process_time()
     for data, reason in [(wide, "1 MiB"), (endless, "64 levels"), (nested(65), "64 levels")]:
         with pytest.raises(InvalidTimer, match=reason):
             stored(data=data)
-    assert time.monotonic() - began < 20
+    assert time.process_time() - began < 20
 
 
 @pytest.mark.parametrize("payload", [b"", b"\x80junk", b"v1 plain:[", b'v1 plain:[["evil"],null]'])

@@ -2,11 +2,13 @@ import os
 import subprocess
 import sys
 
+import pytest
 from django.db import connection
 
 from tests.support.processes import ROOT
 
 
+@pytest.mark.slow
 def test_the_subscription_of_the_example_project_passes_its_tests(db):
     url = "sqlite://:memory:"
     if connection.vendor == "postgresql":
