@@ -1,8 +1,4 @@
-import json
-from io import StringIO
-
 import pytest
-from django.core.management import CommandError, call_command
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -14,30 +10,10 @@ from tests.apps.fsm.models import Booking, Door, GiftCard, Invoice
 from tests.support.timers import scripted
 
 from .charts import After, Before
+from .checking import check, problems, unchecked
 from .migrating import arm
 
 pytestmark = pytest.mark.django_db
-
-
-def check(*arguments):
-    """The output, and whether it failed."""
-    output = StringIO()
-    try:
-        call_command("timers_check", *arguments, stdout=output)
-    except CommandError as error:
-        return output.getvalue(), error.returncode
-    return output.getvalue(), 0
-
-
-def problems(*arguments):
-    output, status = check("--json", *arguments)
-    found = json.loads(output)["problems"]
-    assert status == (1 if found else 0)
-    return [tuple(each.values())[:5] for each in found]
-
-
-def unchecked():
-    return json.loads(check("--json")[0])["unchecked"]
 
 
 def test_a_project_that_serves_everything_passes(monkeypatch):
@@ -93,6 +69,17 @@ def test_rows_in_a_state_that_their_chart_lacks_are_named():
     Checkout.objects.create()
     Checkout.objects.bulk_create([Checkout()])  # its machine has not started
     assert problems() == [("no_state", "charts.checkout", "waiting", 2, first.timer_scope)]
+
+
+def test_rows_in_a_state_that_has_gained_a_parent_or_children_are_named(monkeypatch):
+    monkeypatch.setattr(Checkout, "chart", Before)
+    rows = {states: Checkout.objects.create() for states in ("live", "open", "live open")}
+    for states, row in rows.items():
+        Checkout.objects.filter(pk=row.pk).update(chart_states=states)
+    assert problems() == [
+        ("moved_state", "charts.checkout", state, 1, rows[state].timer_scope)
+        for state in ("live", "open")
+    ]
 
 
 def test_a_state_that_only_a_history_remembers_is_named(monkeypatch):

@@ -1,6 +1,7 @@
 """Finding the class behind a `chart`, and refusing one that cannot be stored."""
 
 from collections import Counter
+from collections.abc import Collection
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
@@ -31,6 +32,18 @@ def chart_class(chart: object, trusted: bool) -> ChartClass:
 
 def is_scxml(chart: ChartClass) -> bool:
     return isinstance(_interpreter(chart), SharedInterpreter)
+
+
+def moved_states(chart: ChartClass, active: Collection[str]) -> list[str]:
+    """Those of the active states whose parent or children are not active, though they must be."""
+    moved = []
+    for state in chart.states_map.values():
+        if state.id in active:
+            children = [child.id in active for child in state.states] or [True]
+            complete = all(children) if state.parallel else any(children)
+            if not complete or (state.parent and state.parent.id not in active):
+                moved.append(state.id)
+    return moved
 
 
 def refuse_unstorable_callbacks(machine: StateChart[Any]) -> None:

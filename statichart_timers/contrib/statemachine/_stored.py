@@ -11,7 +11,7 @@ from statemachine.state import InstanceState
 from statichart_timers import Discarded, Snooze
 
 from ._chart_data import read_data, write_data
-from ._charts import ChartClass
+from ._charts import ChartClass, moved_states
 from ._columns import Columns
 from ._engine import Progress
 from ._errors import ChartError, Snoozed
@@ -122,15 +122,12 @@ class StoredMachine(Machine):
     def _refuse_gaps(self, active: list[State]) -> None:
         """A machine in a state that a deploy has moved, or given children, would be stuck."""
         ids = {state.id for state in active}
-        for state in active:
-            children = [child.id in ids for child in state.states] or [True]
-            complete = all(children) if state.parallel else any(children)
-            if not complete or (state.parent and state.parent.id not in ids):
-                raise ChartError(
-                    f"{self.engine.scope!r} is in {sorted(ids)}, and in {self.chart.name} the "
-                    f"state {state.id!r} has a parent or children that are missing there. Put "
-                    "the chart back, or migrate the row."
-                )
+        if moved := moved_states(self.chart, ids):
+            raise ChartError(
+                f"{self.engine.scope!r} is in {sorted(ids)}, and in {self.chart.name} the "
+                f"state {moved[0]!r} has a parent or children that are missing there. Put "
+                "the chart back, or migrate the row."
+            )
 
     def _refuse_attributes_of_states(self) -> None:
         """A callback's `target` is the chart's own state, and `self.paid` is a view of it."""

@@ -9,6 +9,7 @@ from django.db.models import Count, QuerySet
 from ..._operating.chunks import in_chunks
 from ...contrib.statemachine import ChartError
 from ...contrib.statemachine import _stored_names as names
+from ...contrib.statemachine._charts import moved_states
 from ...models._handlers import handlers_of
 from ...models._scopes import scope_of_pk
 from .hosts import HostCheck
@@ -62,11 +63,14 @@ class ChartCheck(HostCheck):
 
     def _problems(self, host: Any, scope: str, states: str, data: str) -> list[dict[str, Any]]:
         try:
-            known = names.state_ids(names.chart_of(host))
-            missing = names.stored_state_ids(scope, states, data) - known
+            chart = names.chart_of(host)
+            missing = names.stored_state_ids(scope, states, data) - names.state_ids(chart)
         except Exception as error:  # a row's `get_chart` may raise anything
             return [{"kind": "unreadable_machine", "error": f"{type(error).__name__}: {error}"}]
-        return [{"kind": "no_state", "name": state} for state in missing]
+        if missing:
+            return [{"kind": "no_state", "name": state} for state in missing]
+        moved = moved_states(chart, states.split())
+        return [{"kind": "moved_state", "name": state} for state in moved]
 
     def _report(self, problems: Iterable[dict[str, Any]], example: str, count: int = 1) -> None:
         for problem in problems:

@@ -10,6 +10,7 @@ KINDS = {
     "no_handler": ("timer", "{model} has no handler for {name!r}"),
     "no_chart_event": ("timer", "the chart of {model} has no transition for {name!r}"),
     "no_state": ("row", "{model} has no state {name!r}"),
+    "moved_state": ("row", "the state {name!r} of {model} has another parent or new children"),
     "unreadable_machine": ("row", "the chart or the stored machine of {model} does not load"),
 }
 

@@ -19,14 +19,12 @@ class TransitionCheck(HostCheck):
         """Old rows often rest in a state that is gone. That matters only if a timer awaits one."""
         machine = machine_of(self.model)
         for field in {timed.field for timed in machine.timed}:
-            events = [timed.name for timed in machine.timed if timed.field == field]
+            timed = [each for each in machine.timed if each.field == field]
+            awaiting = timers.filter(event__in=[each.name for each in timed])
             for state in rows.values_list(field, flat=True).distinct():
-                if not machine.declares(field, state) and not any(
-                    timed.field == field and machine.applies(timed, state)
-                    for timed in machine.timed
-                ):
-                    in_state = rows.filter(**{field: state})
-                    self._report_awaited(in_state, timers.filter(event__in=events), str(state))
+                is_timed = any(machine.applies(each, state) for each in timed)  # as by source="*"
+                if not is_timed and state not in machine.states(field):
+                    self._report_awaited(rows.filter(**{field: state}), awaiting, str(state))
 
     def _report_awaited(self, rows: QuerySet[Any], timers: QuerySet[Any], state: str) -> None:
         for chunk in in_chunks(rows.values_list("pk", named=True)):

@@ -1,0 +1,30 @@
+"""Small twins of benchmarks/changing.py."""
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from benchmarks import changing as benchmark
+from statichart_timers.models import TimerJob
+from tests.apps.charts.models import Checkout
+
+pytestmark = [pytest.mark.postgresql, pytest.mark.django_db]
+
+
+def test_the_check_counts_thousands_of_timers():
+    benchmark.fill(3000)
+    assert benchmark.check() == {"gone": 3}
+
+
+def test_renames_reach_every_row_and_load_no_timer():
+    benchmark.fill(6000)
+    steps = benchmark.steps()
+    with CaptureQueriesContext(connection) as queries:
+        megabytes = [benchmark.measure(steps[name])[1] for name in steps if "Rename" in name]
+
+    renamed = TimerJob.objects.filter(scope__startswith="core.token:", send_id="unplugged")
+    assert renamed.count() == 6000 - 6
+    assert Checkout.objects.in_state("browsing").count() == 600
+    assert len(queries) < 40
+    assert not any("payload" in query["sql"] for query in queries)
+    assert max(megabytes) < benchmark.MOST_MEGABYTES
