@@ -11,10 +11,11 @@ from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
 from django.utils.module_loading import import_string
 
+from .._cluster.poll_setting import poll_seconds
 from .._conf import BadSetting, config
 
 _BROKER = "statichart_timers.broker.TimerBroker"
-_OUR_KEYS = ("timer_queues", "timer_database", "timer_liveness_file")
+_OUR_KEYS = ("timer_queues", "timer_database", "timer_liveness_file", "timer_poll")
 _STOCK_BROKERS = ("orm", "redis", "django_redis", "mongo", "sqs", "iron_mq")
 
 
@@ -76,6 +77,13 @@ def _keys(where: str, cluster: dict[str, Any]) -> Iterator[CheckMessage]:
             f"['timer_database'] is {cluster['timer_database']!r}, which is not in DATABASES.",
             f"Use one of {list(settings.DATABASES)}, or leave it out.",
         )
+    try:
+        poll_seconds(cluster.get("timer_poll"))
+    except ValueError as problem:
+        yield error(
+            f"['timer_poll'] is {cluster['timer_poll']!r}. {problem}",
+            "For example: 'timer_poll': '1s'",
+        )
     if not isinstance(path := cluster.get("timer_liveness_file"), str | PathLike | None):
         yield Error(
             f"{where}['timer_liveness_file'] is {path!r}, and not a path.",
@@ -90,12 +98,6 @@ def _stock_broker(where: str, cluster: dict[str, Any]) -> Iterator[CheckMessage]
             f"{where} names no broker for django-q2's own tasks, so it will use a local Redis.",
             hint="Add 'orm': 'default', or 'redis': {} if that is meant.",
             id="statichart_timers.W002",
-        )
-    if (cluster.get("sqs") or {}).get("receive_message_wait_time_seconds"):
-        yield Warning(
-            f"{where} uses SQS long polling, and no timer is noticed during a poll.",
-            hint="Set 'receive_message_wait_time_seconds': 0 on the cluster that fires timers.",
-            id="statichart_timers.W003",
         )
 
 

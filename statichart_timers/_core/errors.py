@@ -13,9 +13,9 @@ class WorkerLost(Exception):
     """The `error` of `timer_failed` when the last attempt died with its worker."""
 
 
-class DeliveryTimeout(SystemExit):
+class DeliveryTimeout(SystemExit, KeyboardInterrupt):
     """Raised inside a delivery that outlasts its timeout.
 
-    It is a `SystemExit` because psycopg cancels a running query for that, and because it has to
-    get past a handler's `except Exception`.
+    It is a `SystemExit`, so that it gets past a handler's `except Exception`. It is also a
+    `KeyboardInterrupt`, because psycopg before 3.3.6 cancels a running query for nothing else.
     """

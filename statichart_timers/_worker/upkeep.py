@@ -8,22 +8,22 @@ from .._store.base import Store
 from .outage import Outage
 from .rescue import rescue, settle_late_cancels
 
-EVERY = 1.0
 PRUNE_EVERY = 10.0  # unless the last pass left some behind
 PRUNE_FOR = 0.1
 BATCH = 500
 
 
 class Upkeep:
-    def __init__(self, database: str) -> None:
+    def __init__(self, database: str, every: float = 1.0) -> None:
         self._database = database
+        self._every = every
         self._next_run = self._next_prune = 0.0
         self._pruning = Outage("prune finished timers")
 
     def run_if_due(self) -> None:
         if time.monotonic() < self._next_run:
             return
-        self._next_run = time.monotonic() + EVERY
+        self._next_run = time.monotonic() + self._every
         store = store_for(self._database)
         rescue(store)
         settle_late_cancels(self._database)

@@ -99,7 +99,10 @@ def test_a_misspelling_of_the_settings_own_name_is_noticed(settings):
         ({"timer_database": "nowhere"}, "E003", "not in DATABASES"),
         ({"ALT_CLUSTERS": {"x": {"timer_queues": 1}}}, "E003", "['ALT_CLUSTERS']['x']"),
         ({"timer_queues": ["other"]}, "W004", "'timer_queues': ['timers']"),
-        ({"sqs": {"receive_message_wait_time_seconds": 20}}, "W003", "long polling"),
+        ({"timer_poll": "soon"}, "E003", "['timer_poll'] is 'soon'"),
+        ({"timer_poll": True}, "E003", "['timer_poll'] is True"),
+        ({"timer_poll": 0}, "E003", "between 0.01 and 60 seconds"),
+        ({"timer_poll": "5m"}, "E003", "between 0.01 and 60 seconds"),
     ],
 )
 def test_a_bad_cluster_is_named(cluster, check_id, text, settings):

@@ -74,7 +74,6 @@ def test_a_killed_pusher_disturbs_no_delivery(start_cluster, gate):
     first, later = two_timers(gate.step)
     cluster = start_cluster()
     gate.reached()
-    time.sleep(1)  # by now the pusher has nothing in hand, and so holds no lock of django-q2's
     cluster.pusher.kill()
     gate.open()
     wait_for_state(later, "delivered", timeout=10)

@@ -38,7 +38,11 @@ def test_a_key_share_lock_passes_an_update_and_stops_a_rescue(transactional_db):
 
 
 @pytest.mark.postgresql
-def test_psycopg_cancels_a_running_query_for_our_timeout(transactional_db):
+@pytest.mark.parametrize("version", ["installed", "before 3.3.6"])
+def test_psycopg_cancels_a_running_query_for_our_timeout(version, transactional_db, monkeypatch):
+    if version == "before 3.3.6":
+        monkeypatch.setattr("psycopg.connection._INTERRUPTED", KeyboardInterrupt, raising=False)
+
     def ring(*_):
         raise DeliveryTimeout
 

@@ -119,7 +119,7 @@ def test_no_imports_form_a_circle():
 @pytest.mark.parametrize(
     ("library", "users"),
     [
-        ("django_q", {"broker"}),
+        ("django_q", {"broker", "_cluster"}),
         ("django_fsm", {"contrib"}),
         ("statemachine", {"contrib"}),
         ("time_machine", {"testing"}),

@@ -107,6 +107,11 @@ class Cluster(Command):
         return psutil.Process(int(re.findall(r"pushing tasks at (\d+)", self.log)[-1]))
 
     @property
+    def monitor(self):
+        pids = wait_until(lambda: re.findall(r"monitoring at (\d+)", self.log))
+        return psutil.Process(int(pids[-1]))
+
+    @property
     def workers(self):
         pids = {int(pid) for pid in re.findall(r"ready for work at (\d+)", self.log)}
         return [process for process in self.processes if process.pid in pids]
