@@ -48,8 +48,9 @@ def fill(rows):
     )
     payload = TimerJob.objects.arm("any", "any", after="1h", data={"amount": 30}).payload
     TimerJob.objects.all().delete()
-    others = (Checkout(**machine) for _ in range(rows // ROWS_PER_MACHINE - 1))
+    others = (Checkout() for _ in range(rows // ROWS_PER_MACHINE - 1))
     Checkout.objects.bulk_create(others, batch_size=2000)
+    Checkout.objects.update(**machine)  # an insert stores no machine
     sql(TIMERS, payload, rows)
     sql("ANALYZE statichart_timers_timerjob, charts_checkout")
 
