@@ -24,7 +24,7 @@ define each_database
 done
 endef
 
-.PHONY: demo serve test test-slow test-all soak bench lint
+.PHONY: demo serve test test-all soak bench lint
 
 demo: $(VENV)/.example
 	$(BIN)/python manage.py demo
@@ -34,9 +34,6 @@ serve: $(VENV)/.example
 
 test: $(VENV)/.dev
 	$(call each_database,-m "not slow")
-
-test-slow: $(VENV)/.dev
-	$(call each_database,-m slow)
 
 test-all: $(VENV)/.dev
 	$(call each_database)

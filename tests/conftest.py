@@ -1,3 +1,4 @@
+import fcntl
 import os
 from contextlib import ExitStack
 
@@ -47,6 +48,22 @@ def fail_if_skipped(report):
     if report.skipped and os.environ.get("NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"Skipped under NO_SKIPS: {report.longrepr}"
     return report
+
+
+@pytest.fixture(autouse=True)
+def _take_turns(request, tmp_path_factory):
+    """Under pytest-xdist, a test that is marked `alone` has the machine to itself."""
+    if not hasattr(request.config, "workerinput"):
+        yield
+        return
+    shared = tmp_path_factory.getbasetemp().parent
+    alone = request.node.get_closest_marker("alone")
+    with open(shared / "running.lock", "a+") as running:
+        # Whoever waits holds this one, so that other tests cannot keep overtaking it.
+        with open(shared / "waiting.lock", "a+") as waiting:
+            fcntl.lockf(waiting, fcntl.LOCK_EX)
+            fcntl.lockf(running, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
 
 
 def installed(server):

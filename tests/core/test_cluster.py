@@ -21,6 +21,7 @@ def recorded(name):
     return Effect.objects.filter(scope=name).count()
 
 
+@pytest.mark.alone
 def test_an_idle_cluster_fires_within_tens_of_milliseconds_and_stores_nothing(start_cluster):
     start_cluster()
     jobs = [scripted(f"s{n}", delay_ms=500 + 170 * n) for n in range(11)]
@@ -143,6 +144,7 @@ def test_timers_keep_firing_through_a_backlog_of_the_hosts_tasks(start_cluster):
     assert recorded("task") < 150
 
 
+@pytest.mark.alone
 @pytest.mark.sqlite
 def test_web_requests_and_two_workers_share_one_sqlite_file(start_cluster):
     pairs = [(f"s{n}", effect(data=[["sleep", 0.05]])) for n in range(200)]

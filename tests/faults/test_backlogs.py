@@ -17,6 +17,7 @@ from tests.support.waiting import wait_until
 pytestmark = pytest.mark.postgresql
 
 
+@pytest.mark.alone
 def test_as_many_busy_scopes_as_workers_drain_in_order_and_hold_up_no_other(start_cluster, backlog):
     jobs = backlog(scopes=2, each=20_000)
     cluster = start_cluster()

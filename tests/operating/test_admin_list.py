@@ -144,6 +144,7 @@ def test_the_pages_work_without_use_tz(admin_client, settings):
     assert "has waited 10 min" in words(admin_client.get(page_of(job)))
 
 
+@pytest.mark.slow
 @pytest.mark.postgresql
 def test_the_benchmark_gets_an_answer_to_every_request(settings):
     settings.ALLOWED_HOSTS = ["localhost"]
