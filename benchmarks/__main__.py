@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import subprocess
+import sys
 import tempfile
 
 import django
@@ -10,9 +12,11 @@ from django.conf import settings
 from tests.support.servers import PostgreSQL
 
 SECTIONS = ["drain", "calls", "lateness", "recovery", "millions", "backlog", "others"]
+# These have settings and a server of their own, so each runs as `python -m benchmarks.NAME`.
+PROGRAMS = ["changing"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
+parser.add_argument("--only", nargs="+", choices=SECTIONS + PROGRAMS, default=SECTIONS + PROGRAMS)
 parser.add_argument("--rounds", type=int, default=5, help="of each drain; calls get thrice that")
 parser.add_argument("--plot", metavar="FILE", help="draw the comparison with the peers")
 options = parser.parse_args()
@@ -28,8 +32,13 @@ with PostgreSQL(durable=True) as server, tempfile.TemporaryDirectory() as folder
     bench = Bench(options.rounds)
     print(bench.machine())
     for section in options.only:
-        getattr(bench, section)()
+        if section in SECTIONS:
+            getattr(bench, section)()
     if options.plot:
         from .plot import plot
 
         plot(bench.results, options.plot)
+
+programs = [name for name in options.only if name in PROGRAMS]
+statuses = [subprocess.call([sys.executable, "-m", f"benchmarks.{name}"]) for name in programs]
+sys.exit(any(statuses))
