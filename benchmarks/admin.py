@@ -1,4 +1,4 @@
-"""Does every admin page, filter and search answer within a second, with a million timers?
+"""Does every admin page, filter and search answer within half a second, with a million timers?
 
     python -m benchmarks.admin [--rows 1000000]
 
@@ -12,6 +12,7 @@ import os
 import statistics
 import sys
 import time
+import uuid
 from functools import partial
 
 import django
@@ -20,7 +21,7 @@ from django.db import connection
 
 from tests.support.servers import PostgreSQL
 
-LIMIT = 1.0  # seconds
+LIMIT = 0.5  # seconds
 REPEATS = 3
 LIST = "/admin/statichart_timers/timerjob/"
 
@@ -99,6 +100,9 @@ def requests(client):
             "delivery=script",
         ),
         *("q=core", "q=core.device:77", 'q="core.device:1"', "q=nothing"),
+        *("q=77", "q=device 77", "q=core.device:7*", "q=offline", f"q={uuid.UUID(int=1)}"),
+        *("event=offline", "event=none", "model=core.device", "error=KeyError"),
+        "state=failed&event=offline&error=TimeoutError@models.py:expire",
         *("state=scheduled&queue=rare&q=core", "overdue=yes&delivery=script"),
     ]
     paths = [f"{LIST}?{query}" for query in queries]

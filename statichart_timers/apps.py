@@ -1,5 +1,6 @@
 from django.apps import AppConfig
 from django.db import router
+from django.db.backends.signals import connection_created
 from django.db.migrations.loader import MigrationLoader
 from django.db.models.signals import post_migrate
 from django.utils.translation import gettext_lazy as _
@@ -16,9 +17,11 @@ class StatichartTimersConfig(AppConfig):
 
     def ready(self) -> None:
         from . import _checks  # noqa: F401  (registers them)
+        from ._operating.errors import teach_sqlite
         from .operations._rename_model import follow_model_renames
 
         follow_model_renames(self)
+        connection_created.connect(teach_sqlite)
         post_migrate.connect(self._install_without_migrations, sender=self)
 
     def _install_without_migrations(self, *, using: str, **_: object) -> None:

@@ -47,3 +47,8 @@ def from_now(offset: timedelta) -> str:
 def local_time(moment: datetime) -> str:
     """In the current time zone, and in the form that logs have."""
     return timezone.localtime(clock.to_utc(moment)).isoformat(" ", "seconds")
+
+
+def printable_lines(text: str) -> str:
+    """`printable`, but with its line breaks."""
+    return "\n".join(map(printable, text.split("\n")))

@@ -1,10 +1,97 @@
-"""Finding scopes by how they start."""
+"""Finding timers by what someone has in hand: a scope, an order's number, an id, a key."""
 
-from django.db.models import Q
+import re
+from collections.abc import Iterable
+from uuid import UUID
+
+from django.apps import apps
+from django.db.models import Model, Q
 
 from .._core.limits import MAX_NAME_LENGTH
+from ..models import TimerQuerySet, _tenancy
+
+_QUOTED = re.compile(r'["“](.+)["”]')  # phones curl their quotes
+_ID = re.compile(r"#?([0-9]{1,18})")
+_MODEL_AND_KEY = re.compile(r"([^:]+?)\s*:\s*(.+)|(.+?)(?:\s*#|\s+)(\S+)")
 
 
 def scope_starts_with(prefix: str) -> Q:
     """A range, since SQLite's `LIKE` ignores case and uses no index."""
     return Q(scope__range=(prefix, prefix.ljust(MAX_NAME_LENGTH, "\U0010ffff")))
+
+
+def of_models(models: Iterable[type[Model]]) -> Q:
+    """The timers of any row of these models."""
+    return Q(Q(pk__in=[]), *map(scope_starts_with, _scope_starts(models)), _connector=Q.OR)
+
+
+def search(timers: TimerQuerySet, term: str) -> Q:
+    """What a term stands for. A whole scope never stands for longer ones: "select all" follows."""
+    if not (term := term.strip()):
+        return Q()
+    if quoted := _QUOTED.fullmatch(term):
+        return Q(scope=quoted[1])
+    if term.endswith(("*", ":")):
+        return _by_prefix(term.removesuffix("*"))
+    if number := _ID.fullmatch(term):
+        timer_id = int(number[1])
+        return Q(pk=timer_id) | Q(scope__in=[term, *_scopes_of_any_row(str(timer_id))])
+    if key := as_uuid(term):
+        return Q(scope__in=[term, *_scopes_of_any_row(key)])
+    if timers.filter(scope=term).exists():
+        return Q(scope=term)
+    if named := _MODEL_AND_KEY.fullmatch(term):
+        name, key = filter(None, named.groups())
+        if name.lower() == "timer" and _ID.fullmatch(key):
+            return Q(pk=int(key.removeprefix("#")))
+        if models := _models_named(name):
+            return Q(scope__in=[start + (as_uuid(key) or key) for start in _scope_starts(models)])
+    if ":" in term:
+        return Q(event=term)
+    return Q(event=term) | scope_starts_with(term) | of_models(_models_named(term))
+
+
+def as_uuid(text: str) -> str | None:
+    """As an idempotency key or a scope has it, however it was typed."""
+    try:
+        return str(UUID(text.strip()))
+    except ValueError:
+        return None
+
+
+def id_of_idempotency_key(timers: TimerQuerySet, key: str) -> int | None:
+    """A key is a hash that is not stored, so this works out each timer's until one matches."""
+    jobs = timers.only("scope", "ordinal", "created_at").iterator()
+    return next((job.pk for job in jobs if job.idempotency_key == key), None)
+
+
+def _by_prefix(prefix: str) -> Q:
+    name, colon, key = prefix.partition(":")
+    starts = [start + key for start in _scope_starts(_models_named(name))] if colon else []
+    return Q(*map(scope_starts_with, {prefix, *starts}), _connector=Q.OR)
+
+
+def _models_named(name: str) -> list[type[Model]]:
+    """By label, class name or verbose name, in any case."""
+    return [
+        model
+        for model in apps.get_models()
+        for meta in [model._meta]
+        if name.lower() in (meta.label_lower, meta.model_name, str(meta.verbose_name).lower())
+    ]
+
+
+def _label(model: type[Model]) -> str:
+    return (model._meta.concrete_model or model)._meta.label_lower
+
+
+def _scope_starts(models: Iterable[type[Model]]) -> list[str]:
+    return [
+        f"{prefix}{_label(model)}:"
+        for model in models
+        for prefix in _tenancy.current.prefixes(model)
+    ]
+
+
+def _scopes_of_any_row(key: str) -> list[str]:
+    return [f"{_tenancy.current.prefix()}{_label(model)}:{key}" for model in apps.get_models()]

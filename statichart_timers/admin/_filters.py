@@ -1,9 +1,11 @@
-"""The list's filters and its search. None of them reads the table for its choices."""
+"""The list's filters and its search. None of them reads the whole table for its choices."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from django.contrib import admin
+from django.apps import apps
+from django.contrib import admin, messages
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.db.models import Q
 from django.http import HttpRequest
@@ -12,11 +14,18 @@ from django.utils.translation import gettext_lazy as _
 from .._conf import config
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
+from .._operating.errors import with_error
 from .._operating.figures import STATE_NAMES, counted_as, ready_queues
 from .._operating.formatting import printable
-from .._operating.search import scope_starts_with
-from ..models import TimerQuerySet
+from .._operating.search import as_uuid, id_of_idempotency_key, of_models, scope_starts_with, search
+from ..models import TimerHost, TimerQuerySet
+from ..models._handlers import handlers_of
+from ..models._scopes import model_of
 from ..models._states import State
+from . import _queries
+
+_SAMPLE = 1000  # the latest timers, whose events and models are offered
+_CHOICES = 30
 
 
 class StateFilter(admin.SimpleListFilter):
@@ -55,6 +64,9 @@ class _NameFilter(admin.SimpleListFilter):
     def names(self, timers: TimerQuerySet) -> Iterable[str]:
         raise NotImplementedError
 
+    def matching(self, name: str) -> Q:
+        return Q((self.parameter_name, name))
+
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
         names = {*self.names(model_admin.get_queryset(request)), self.value() or ""} - {""}
         return [(name, printable(name)) for name in sorted(names)]
@@ -66,7 +78,7 @@ class _NameFilter(admin.SimpleListFilter):
             name = checked_name(self.parameter_name, self.value())
         except InvalidTimer as error:
             raise IncorrectLookupParameters(error) from error
-        return queryset.filter(Q((self.parameter_name, name)))
+        return queryset.filter(self.matching(name))
 
 
 class QueueFilter(_NameFilter):
@@ -86,9 +98,63 @@ class DeliveryFilter(_NameFilter):
         return config().deliveries
 
 
-def search(term: str) -> Q:
-    """The scopes that start with the term or, if it is in double quotes, the one that is it."""
-    term = term.strip()
-    if len(term) > 2 and term[0] in '"“' and term[-1] in '"”':  # phones curl their quotes
-        return Q(scope=term[1:-1])
-    return scope_starts_with(term) if term else Q()
+class EventFilter(_NameFilter):
+    title = _("event")
+    parameter_name = "event"
+
+    def names(self, timers: TimerQuerySet) -> Iterable[str]:
+        handled = [event for model in _hosts() for event in handlers_of(model)]
+        return [*handled, *_commonest_of_latest(timers, "event")]
+
+
+class ModelFilter(_NameFilter):
+    title = _("model")
+    parameter_name = "model"
+
+    def names(self, timers: TimerQuerySet) -> Iterable[str]:
+        seen = filter(None, map(model_of, _commonest_of_latest(timers, "scope")))
+        return [model._meta.label_lower for model in (*_hosts(), *seen)]
+
+    def matching(self, name: str) -> Q:
+        model = model_of(f"{name}:")
+        return of_models([model]) if model else scope_starts_with(f"{name}:")
+
+
+class ErrorFilter(_NameFilter):
+    """It is set by a link in the overview or on a timer's page, and shows only then."""
+
+    title = _("error")
+    parameter_name = "error"
+
+    def names(self, timers: TimerQuerySet) -> Iterable[str]:
+        return []
+
+    def matching(self, name: str) -> Q:
+        return with_error(name)
+
+
+def search_list(request: HttpRequest, timers: TimerQuerySet, term: str) -> TimerQuerySet:
+    """The timers that the search box finds."""
+    found = timers.filter(search(timers, term))
+    if (key := as_uuid(term)) is None or found.exists():
+        return found
+    # Someone has a key only once its timer has been tried.
+    for state in (State.EXECUTING, State.RETRYABLE, State.FAILED, State.DELIVERED):
+        latest = _queries.latest_in(timers.filter(state=state), state)[: _queries.MOST]
+        if pk := id_of_idempotency_key(latest, key):
+            return timers.filter(pk=pk)
+    note = _(
+        "An idempotency key is looked for among the latest %(most)s timers that are executing, "
+        "retrying, failed or delivered. The command timers_show looks among all."
+    )
+    messages.info(request, note % {"most": _queries.Tally(_queries.MOST)})
+    return found
+
+
+def _hosts() -> list[Any]:
+    return [m for m in apps.get_models() if issubclass(m, TimerHost) and not m._meta.proxy]
+
+
+def _commonest_of_latest(timers: TimerQuerySet, column: str) -> list[str]:
+    latest = Counter(timers.order_by("-pk").values_list(column, flat=True)[:_SAMPLE])
+    return [value for value, _count in latest.most_common(_CHOICES)]

@@ -1,35 +1,19 @@
 """Are timers firing? What stands above the list."""
 
-import re
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.contrib.admin import AdminSite
-from django.utils.text import Truncator
 
 from .._core.states import COMMITTED
 from .._operating.figures import LATE, longest_waits, ready_queues
-from .._operating.formatting import error_summary, from_now, local_time, printable, span
+from .._operating.formatting import from_now, local_time, span
 from .._store import clock, store_for
 from ..models import TimerQuerySet
 from ..models._states import State
 from ._cells import url
 from ._chart import chart
+from ._errors import error_groups
 from ._queries import in_state, tally, tally_state, waiting
-
-_RECENT = timedelta(hours=24)
-_ERRORS_READ = 200  # of each state
-_ERRORS_SHOWN = 4
-_NUMBERS = re.compile(r"[0-9a-f-]*\d[0-9a-f-]*")  # and UUIDs
-
-
-@dataclass
-class _Error:
-    summary: str
-    event: str
-    when: str
-    url: str
-    count: int = 0
 
 
 def overview(site: AdminSite, timers: TimerQuerySet) -> dict[str, object]:
@@ -45,7 +29,7 @@ def overview(site: AdminSite, timers: TimerQuerySet) -> dict[str, object]:
         "failed": counts[State.FAILED],
         "oldest": _longest_wait(site, timers, queues, now),
         "last_fired": _last_fired(timers, now),
-        "errors": _commonest_errors(site, timers, now),
+        "errors": error_groups(site, timers, counts, now),
         "chart": chart(timers, queues, now),
         "now": local_time(now),
     }
@@ -75,23 +59,3 @@ def _last_fired(timers: TimerQuerySet, now: datetime) -> str | None:
         for moment in in_state(timers, state).values_list("finished_at", flat=True)[:1]
     ]
     return from_now(min(max(moments), now) - now) if moments else None
-
-
-def _commonest_errors(site: AdminSite, timers: TimerQuerySet, now: datetime) -> list[_Error]:
-    """Errors that differ only in their numbers are one, and the latest speaks for them all."""
-    latest = [
-        row
-        for state, time in ((State.RETRYABLE, "attempted_at"), (State.FAILED, "finished_at"))
-        for row in in_state(timers, state)
-        .filter(**{f"{time}__gt": now - _RECENT})
-        .values_list(time, "pk", "event", "last_error")[:_ERRORS_READ]
-    ]
-    errors: dict[tuple[str, str], _Error] = {}
-    for moment, job_id, event, traceback in sorted(latest, reverse=True):
-        summary = Truncator(error_summary(traceback)).chars(160)
-        kind = event, _NUMBERS.sub("0", summary)
-        if kind not in errors:
-            when = from_now(min(clock.to_utc(moment), now) - now)
-            errors[kind] = _Error(summary, printable(event), when, url(site, "change", job_id))
-        errors[kind].count += 1
-    return sorted(errors.values(), key=lambda error: -error.count)[:_ERRORS_SHOWN]

@@ -1,26 +1,24 @@
 """What the page of one timer shows."""
 
 from pprint import pformat
-from typing import Any
 
 from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import quote
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
 from django.urls import reverse
-from django.utils.translation import gettext
 
 from .._core.errors import CorruptPayload
 from .._operating.diagnosis import diagnose
-from .._operating.formatting import error_summary, printable
+from .._operating.errors import kind_of
+from .._operating.facts import facts, moments
+from .._operating.formatting import error_summary, printable, printable_lines
 from .._operating.times import is_late
 from ..models import TimerHost, TimerJob, TimerQuerySet
 from ..models._scopes import row_of
 from . import _cells
 from ._queries import of_scope
 
-_TIMES = ("created_at", "due_at", "run_at", "attempted_at", "suspended_at", "finished_at")
-_NAMES = ("event", "send_id", "ordinal", "queue", "delivery", "attempts")
 _MOST_DATA = 20_000  # characters
 
 
@@ -35,30 +33,15 @@ def timer_page(
         "scope": printable(job.scope),
         "scope_url": _cells.scope_url(site, job.scope),
         "host": _host(request, site, job.scope),
-        "facts": [
-            *((_label(name), printable(str(getattr(job, name)))) for name in _NAMES),
-            (_label("timeout"), gettext("%g s") % job.timeout if job.timeout else gettext("none")),
-            (gettext("idempotency key"), job.idempotency_key),
-        ],
-        "times": [
-            (_label(name), _cells.instant(job, moment))
-            for name in _TIMES
-            if (moment := getattr(job, name)) and not (name == "run_at" and job.finished_at)
-        ],
+        "facts": facts(job),
+        "times": [(label, _cells.instant(job, moment)) for label, moment in moments(job)],
         "error": error_summary(job.last_error),
-        "traceback": _block(job.last_error),
+        "same_error_url": _cells.url(site, "changelist", error=kind_of(job.last_error)),
+        "traceback": printable_lines(job.last_error),
         "data": _data(job),
         "rows": [_cells.row(sibling, site) for sibling in siblings],
         "has_more": has_more,
     }
-
-
-def _label(name: str) -> Any:
-    return TimerJob._meta.get_field(name).verbose_name  # type: ignore[union-attr]
-
-
-def _block(text: str) -> str:
-    return "\n".join(map(printable, text.split("\n")))
 
 
 def _data(job: TimerJob) -> dict[str, object]:
@@ -68,7 +51,7 @@ def _data(job: TimerJob) -> dict[str, object]:
         return {"problem": printable(str(error))}
     except Exception as error:  # a codec's message may quote `caller_context`
         return {"problem": type(error).__name__}
-    return {"text": _block(text[:_MOST_DATA]), "is_cut": len(text) > _MOST_DATA}
+    return {"text": printable_lines(text[:_MOST_DATA]), "is_cut": len(text) > _MOST_DATA}
 
 
 def _host(request: HttpRequest, site: AdminSite, scope: str) -> dict[str, object] | None:

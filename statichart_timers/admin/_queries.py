@@ -44,8 +44,11 @@ def tally(timers: TimerQuerySet) -> Tally:
 
 
 def in_state(timers: TimerQuerySet, state: str) -> TimerQuerySet:
-    """The latest first, for those states that have a time of their own."""
-    timers = timers.filter(counted_as(state))
+    return latest_in(timers.filter(counted_as(state)), state)
+
+
+def latest_in(timers: TimerQuerySet, state: str) -> TimerQuerySet:
+    """Timers that are all in `state`: the latest first, if that state has a time of its own."""
     if state in FINISHED:
         return timers.order_by("-finished_at")
     return timers.order_by("-attempted_at") if state in INTERRUPTED else timers.order_by()

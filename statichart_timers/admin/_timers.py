@@ -33,12 +33,16 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
     list_filter = (
         _filters.OverdueFilter,
         _filters.StateFilter,
+        _filters.ErrorFilter,
+        _filters.EventFilter,
+        _filters.ModelFilter,
         _filters.QueueFilter,
         _filters.DeliveryFilter,
     )
     search_fields = ("scope",)
     search_help_text = gettext_lazy(
-        'The start of a scope, such as shop.order:4, or one scope in quotes: "shop.order:42".'
+        "A scope (shop.order:42, order 42 or 42), an event, a timer's id or an idempotency key. "
+        "End with * for the scopes that start so."
     )
     actions = [_actions.list_action(name) for name in _actions.ACTIONS]
     list_per_page = 50
@@ -77,7 +81,7 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
     def get_search_results(
         self, request: HttpRequest, queryset: Any, search_term: str
     ) -> tuple[Any, bool]:
-        return queryset.filter(_filters.search(search_term)), False
+        return _filters.search_list(request, queryset, search_term), False
 
     def get_urls(self) -> list[URLPattern]:
         act = self.admin_site.admin_view(partial(_actions.act, self))

@@ -7,6 +7,7 @@ from django.core.management.base import CommandError, CommandParser
 from django.db.models import Q
 
 from .._core.limits import checked_int, checked_name
+from .._operating.errors import with_error
 from .._operating.figures import STATE_NAMES, counted_as
 from .._operating.search import scope_starts_with
 from ..models import TimerJob, TimerQuerySet
@@ -19,6 +20,11 @@ _FILTERS: dict[str, dict[str, Any]] = {
     "send_id": {"help": "Timers under this send id."},
     "queue": {"help": "Timers in this queue."},
     "delivery": {"metavar": "ALIAS", "help": "Timers with this delivery."},
+    "error": {
+        "metavar": "TYPE",
+        "help": "Timers whose last error was of this type, such as TimeoutError. "
+        "TimeoutError@gateway.py:charge also says where it was raised.",
+    },
     "state": {
         "type": str.lower,
         "choices": STATE_NAMES,
@@ -86,6 +92,8 @@ def selected(database: str, options: Mapping[str, Any]) -> TimerQuerySet:
 def _any(name: str, values: list[Any]) -> Q:
     if name == "scope_prefix":
         return Q(*map(scope_starts_with, values), _connector=Q.OR)
+    if name == "error":
+        return Q(*map(with_error, values), _connector=Q.OR)
     if name == "state":
         return Q(*map(counted_as, values), _connector=Q.OR)
     return Q((f"{name}__in", values))

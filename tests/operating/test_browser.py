@@ -101,6 +101,8 @@ def test_the_night_shift_finds_an_error_and_puts_things_right(shop):
         reload_until(page, "#timers-errors a:has-text('remind')")
         expect(page.locator("#timers-chart rect.fired").first).to_be_visible()
         page.locator("#timers-errors a", has_text="remind").click()
+        expect(page.locator("#changelist-filter")).to_contain_text("LookupError@")
+        page.locator("#result_list tbody th a").first.click()
         expect(page.locator("#timers-traceback")).to_contain_text("no @timer_handler('remind')")
 
         page.locator("#timers-host a").click()

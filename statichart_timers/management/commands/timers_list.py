@@ -10,12 +10,9 @@ from ..._store import clock, store_for
 from ...models import TimerJob
 from .. import _filters
 from .._command import TimersCommand
+from .._document import FIELDS, document
 from .._layout import table
 
-_FIELDS = (
-    *("id", "state", "scope", "ordinal", "send_id", "event", "queue", "delivery", "attempts"),
-    *("created_at", "due_at", "run_at", "finished_at", "discard_status", "last_error"),
-)
 _HEADINGS = ("ID", "STATE", "SCOPE", "EVENT", "DUE", "", "ATTEMPTS", "QUEUE", "NOTE")
 _MOST = 100_000
 
@@ -32,12 +29,12 @@ class Command(TimersCommand):
 
     def handle(self, *args: Any, **options: Any) -> None:
         limit = checked_int("--limit", options["limit"], 1, _MOST, f"from 1 to {_MOST}")
-        timers = _filters.selected(self.database, options).only(*_FIELDS)
+        timers = _filters.selected(self.database, options).only(*FIELDS)
         found = list(timers.order_by("due_at", "pk")[: limit + 1])
         jobs, now = found[:limit], store_for(self.database).now()
         lines = table(_HEADINGS, *(_row(job, now) for job in jobs))
         self.report(
-            [{name: getattr(job, name) for name in _FIELDS} for job in jobs],
+            [document(job) for job in jobs],
             *(lines if jobs else ["No timer matches."]),
         )
         if len(found) > limit:
