@@ -57,7 +57,7 @@ def served(folder):
 
     try:
         url, user, password = wait_until(invitation, timeout=90, every=0.1).groups()
-        yield SimpleNamespace(url=url, user=user, password=password, shell=shell)
+        yield SimpleNamespace(url=url, user=user, password=password, shell=shell, log=log)
     finally:
         family = [server, *server.children(recursive=True)] if is_alive(server) else []
         try:
@@ -120,6 +120,7 @@ def test_the_night_shift_finds_an_error_and_puts_things_right(shop):
         page.locator("[name=index]").click()
         page.get_by_role("button", name="Yes").click()
         page.wait_for_selector("text=Cancelled 1 timer.")
+    assert shop.log.read_text().strip().endswith("Ctrl-C stops the server and its cluster.")
 
 
 def test_markup_stays_text_on_every_page(shop):

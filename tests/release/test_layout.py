@@ -112,8 +112,19 @@ def test_imports_point_one_way():
 
 
 def test_no_imports_form_a_circle():
-    graph = {name: used for name, used in import_graph().items() if ".contrib." not in name}
-    graphlib.TopologicalSorter(graph).prepare()  # raises CycleError, which names the circle
+    graphlib.TopologicalSorter(import_graph()).prepare()  # CycleError names the circle
+
+
+def test_an_integration_imports_only_public_modules_its_own_and_the_named_internals():
+    contrib = f"{PACKAGE.name}.contrib"
+    private = [
+        (module, name)
+        for module, used in import_graph().items()
+        if module.startswith(contrib) and module != f"{contrib}._internals"
+        for name in used - {f"{contrib}._internals"}
+        if "._" in name and name.split(".")[:3] != module.split(".")[:3]
+    ]
+    assert private == []
 
 
 @pytest.mark.parametrize(

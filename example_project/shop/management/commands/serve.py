@@ -1,5 +1,7 @@
+import logging
 import secrets
 import signal
+import tempfile
 from contextlib import suppress
 
 from django.contrib.auth.models import User
@@ -28,9 +30,17 @@ class Command(BaseCommand):
             add_samples()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         site = StaticFilesHandler(get_wsgi_application())
+        # A line for each request, and the samples' tracebacks, would bury the login.
+        logging.getLogger("django.server").setLevel(logging.ERROR)
+        logging.getLogger("django.request").setLevel(logging.ERROR)
         # Not `runserver`: on a port that is taken, it exits in a way that would orphan the cluster.
         try:
-            with running_cluster(), suppress(KeyboardInterrupt):
+            with (
+                tempfile.NamedTemporaryFile(prefix="qcluster-", suffix=".log") as log,
+                running_cluster(log),
+                suppress(KeyboardInterrupt),
+            ):
+                self.stdout.write(f"The cluster logs to {log.name}")
                 basehttp.run(ADDRESS, port, site, threading=True, on_bind=self.invite)
         except OSError as error:
             raise CommandError(f"Port {port}: {error}. Try: make serve PORT=8001") from error
