@@ -4,6 +4,8 @@ from ._core.delivery import Delivered, DeliveryBackend, Discarded, Snooze
 from ._core.durations import parse_duration
 from ._core.effects import Cancel, Event, SendDelayed, fired_event
 from ._core.errors import CorruptPayload, DeliveryTimeout, InvalidTimer, WorkerLost
+from ._core.retry import Failure, Retry
+from ._functions import TimerFunction, timer_function
 from ._worker.current import current_timer
 
 __all__ = [
@@ -14,11 +16,15 @@ __all__ = [
     "DeliveryTimeout",
     "Discarded",
     "Event",
+    "Failure",
     "InvalidTimer",
+    "Retry",
     "SendDelayed",
     "Snooze",
+    "TimerFunction",
     "WorkerLost",
     "current_timer",
     "fired_event",
     "parse_duration",
+    "timer_function",
 ]

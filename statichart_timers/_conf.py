@@ -16,7 +16,7 @@ from django.utils.module_loading import import_string
 from ._core.delivery import DeliveryBackend
 from ._core.durations import parse_duration
 from ._core.errors import InvalidTimer
-from ._core.limits import MAX_DELAY, checked_int, checked_name
+from ._core.limits import MAX_ATTEMPTS, MAX_DELAY, checked_int, checked_name
 from ._payload.envelope import Codec
 
 SETTING = "STATICHART_TIMERS"
@@ -50,12 +50,21 @@ class Delivery:
             self.queue = checked_name("QUEUE", entry["QUEUE"])
             self.timeout = _timeout(entry["TIMEOUT"])
             self.max_attempts = checked_int(
-                "MAX_ATTEMPTS", entry["MAX_ATTEMPTS"], 1, 2**31 - 1, "from 1 to 2**31 - 1"
+                "MAX_ATTEMPTS", entry["MAX_ATTEMPTS"], 1, MAX_ATTEMPTS, "from 1 to 2**31 - 1"
             )
 
     @cached_property
     def backend(self) -> DeliveryBackend:
         backend: DeliveryBackend = _build(self._where, self._entry, needs=["deliver"])
+        return backend
+
+    @cached_property
+    def function_backend(self) -> DeliveryBackend:
+        """Timer functions need `ModelDelivery`. A subclass of it, such as a traced one, is kept."""
+        model_delivery = import_string(DELIVERY_DEFAULTS["BACKEND"])
+        backend: DeliveryBackend = (
+            self.backend if isinstance(self.backend, model_delivery) else model_delivery()
+        )
         return backend
 
     @cached_property

@@ -1,11 +1,11 @@
 from django.apps import AppConfig
-from django.db import router
+from django.db import connections, router
 from django.db.backends.signals import connection_created
 from django.db.migrations.loader import MigrationLoader
 from django.db.models.signals import post_migrate
 from django.utils.translation import gettext_lazy as _
 
-from ._store import store_for
+from ._store import routines
 
 __all__ = ["StatichartTimersConfig"]
 
@@ -28,4 +28,4 @@ class StatichartTimersConfig(AppConfig):
         """A test database that is built straight from the models needs the routines too."""
         module, _explicit = MigrationLoader.migrations_module(self.label)
         if module is None and router.allow_migrate_model(using, self.get_model("TimerJob")):
-            store_for(using).install()
+            routines.install_all(connections[using])

@@ -102,10 +102,10 @@ class TimerClock:
                 self._move(clock.to_utc(run_at.get(pk=head.id)))
             sweep = Sweep(TimerFilter(), head.queue, (head.position, head.id))
             with store.firing() as allowed:
-                attempt = fire(store, sweep, go_on=lambda _: False) if allowed else None
-            if attempt is None:
+                attempts = fire(store, sweep, should_continue=lambda: False) if allowed else []
+            if not attempts:
                 raise RuntimeError(f"Timer {head.id} is due, and another process holds it.")
-            yield attempt
+            yield from attempts
 
     @property
     def _timers(self) -> TimerManager:

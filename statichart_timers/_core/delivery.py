@@ -7,6 +7,7 @@ from datetime import timedelta
 from .durations import Duration, parse_duration
 from .effects import SendDelayed
 from .limits import checked_name
+from .retry import Failure, Retry
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +23,12 @@ class Discarded:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "status", checked_name("status", self.status))
+
+
+class Skipped(Discarded):
+    """A discard of one occurrence, after which its series goes on."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -50,3 +57,24 @@ class DeliveryBackend(ABC):
         This runs inside the timer's transaction. Raise when the machine's store cannot answer,
         and be safe to run twice for one timer.
         """
+
+    def get_retry(self, scope: str, event: str) -> Retry | None:
+        """How to retry this timer, or `None` for the delivery's settings.
+
+        It is asked after an attempt has failed, so it must not query the database.
+        """
+        return None
+
+    def has_failure_step(self, scope: str, event: str) -> bool:
+        """Whether to call `deliver_failure` for this timer, which has just failed for good.
+
+        It must not query the database either.
+        """
+        return False
+
+    def deliver_failure(self, scope: str, effect: SendDelayed, failure: Failure) -> Answer:
+        """Tell the machine that the timer of `effect` has failed for good.
+
+        It runs as `deliver` does, in a timer of its own, and gives the same answers.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no deliver_failure().")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from .current import delivering
 from .errors import InvalidTimer
 from .limits import MAX_DELAY_MS, checked_int, checked_name
 
@@ -58,14 +59,18 @@ class Event:
     origin: str | None = None
     origin_type: str = SCXML_EVENT_PROCESSOR
     caller_context: Any = field(default=None, repr=False)
+    #: The same on every attempt at this timer. Pass it to a payment provider or another service.
+    idempotency_key: str | None = field(default=None, compare=False)
 
 
 def fired_event(scope: str, effect: SendDelayed) -> Event:
     """The event that a backend feeds to the machine when `effect` comes due."""
+    job = delivering.get()
     return Event(
         name=effect.event,
         data=effect.data,
         send_id=effect.send_id if effect.id_from_author else None,
         origin=f"#_scxml_{scope}",
         caller_context=effect.caller_context,
+        idempotency_key=job and job.idempotency_key,
     )

@@ -14,7 +14,7 @@ from django.db.models.functions import Greatest
 from .._core.states import PENDING, READY
 from .._store import clock
 from ..models import TimerJob, TimerQuerySet
-from ..models._changes import CANCEL
+from ..models._changes import CANCEL, FAILED
 from ..models._late_cancel import cancelled_late
 from ..models._states import State
 
@@ -38,6 +38,8 @@ def counted_as(name: str) -> Q:
     """The timers behind one of `STATE_NAMES`."""
     if name == "pending":
         return CANCEL.reach
+    if name == State.FAILED:
+        return FAILED
     return Q(state=name) & ~cancelled_late() if name in PENDING else Q(state=name)
 
 

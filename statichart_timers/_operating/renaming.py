@@ -63,7 +63,7 @@ def move_scopes(database: str, old: str, new: str) -> None:
     if first_scopes.has_column(store):
         # It is null again once a rename has been reversed.
         first_scope = NullIf(Coalesce("key_scope", "scope", output_field=_TEXT), new_scope)
-        moving.update(scope=new_scope, key_scope=first_scope)  # type: ignore[misc]
+        moving.update(scope=new_scope, key_scope=first_scope)
     else:
         with _in_public_schema(database):
             first_scopes.put_aside(store, moving)

@@ -2,6 +2,9 @@
 
 A header gives the format version and says whether a codec was applied, so that timers stored
 before a codec was switched on still open: `v1 plain:[...]` or `v1 codec:...`.
+
+Version 2 has the same body. It marks a timer that has `extras`, such as a series. Release 1.0.0
+refuses it, and so never delivers such a timer as an ordinary one.
 """
 
 import re
@@ -30,12 +33,26 @@ def pack(data: object, caller_context: object, codec: Codec | None) -> bytes:
     return b"v1 plain:" + body if codec is None else b"v1 codec:" + codec.encode(body)
 
 
+def as_version_2(payload: bytes) -> bytes:
+    return b"v2" + payload[2:] if is_version_1(payload) else payload
+
+
+def is_version_1(payload: bytes | memoryview) -> bool:
+    return payload[:3] == b"v1 "
+
+
+def repack(payload: bytes, codec: Codec) -> bytes:
+    """The same values in the same version, encoded afresh."""
+    packed = pack(*unpack(payload, codec), codec)
+    return packed if is_version_1(payload) else as_version_2(packed)
+
+
 def unpack(payload: bytes, codec: Codec | None) -> tuple[Any, Any]:
     """Raise `CorruptPayload` for damage, and anything else for what a deploy can put right."""
     header = _HEADER.match(payload)
     if header is None:
         raise CorruptPayload("The payload does not start with a format version.")
-    if header[1] != b"1":
+    if header[1] not in (b"1", b"2"):
         raise ImproperlyConfigured(
             f"The payload has format version {int(header[1])}. Upgrade statichart_timers here."
         )

@@ -16,6 +16,15 @@ Row = dict[str, Any]
 
 SAVEPOINT = "statichart_timers_delivery"
 
+#: The ids of the timers that late cancels have reached: each one's own, and its chain's newest.
+CANCELLED_LATE = """
+    SELECT job_id FROM statichart_timers_latecancel
+    UNION ALL
+    SELECT coalesce(
+        (SELECT id FROM statichart_timers_timerjob WHERE chain_id = late.chain_id LIMIT 1), job_id)
+    FROM statichart_timers_latecancel AS late
+"""
+
 
 class NewTimer(NamedTuple):
     scope: str
@@ -64,6 +73,23 @@ class Sweep:
     due_by: datetime | None = None  # leave out what comes due later than this
     resting: list[str] = field(default_factory=list)  # scopes that have had their turn
     grace: float | None = None  # seconds past its timeout at which the server ends a delivery
+    ran_dry: bool = False  # a claim found nothing more
+
+
+class Claim(NamedTuple):
+    """One attempt at one timer."""
+
+    job_id: int
+    token: int  # the timer's `claim` column during this attempt
+    chain_id: int | None
+
+
+class FollowUp(NamedTuple):
+    """The timer that follows an attempt. Whatever is not given is copied from the one before."""
+
+    extras: dict[str, Any]
+    due_at: datetime | None = None  # None is now
+    payload: bytes | None = None
 
 
 class AttemptResult(NamedTuple):
@@ -74,6 +100,8 @@ class AttemptResult(NamedTuple):
     refund: bool = False  # the claim counted an attempt, and it is given back
     discard_status: str = ""
     error: str | None = None  # None keeps `last_error`
+    dismiss: bool = False  # its follow-up is a failure step
+    follow_up: FollowUp | None = None
 
 
 class ClaimLost(Exception):
@@ -98,15 +126,9 @@ class Store(ABC):
             cursor.execute(sql, params or None)
             return list(cursor.fetchall())
 
-    def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
+    def execute(self, sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> None:
         with self.connection.cursor() as cursor:
             cursor.execute(sql, params or None)
-
-    def install(self) -> None:  # noqa: B027
-        """Create what the store needs besides the tables."""
-
-    def uninstall(self) -> None:  # noqa: B027
-        """Undo `install`."""
 
     @abstractmethod
     def now(self) -> datetime:
@@ -127,16 +149,25 @@ class Store(ABC):
         """The ids of the timers stored under these dedup keys."""
 
     @abstractmethod
-    def arm(self, timer: NewTimer, at: datetime | None, once: bool) -> tuple[Row | None, list[int]]:
+    def arm(
+        self, timer: NewTimer, at: datetime | None, once: bool, extras: dict[str, Any] | None
+    ) -> tuple[Row | None, list[int]]:
         """Return the columns as `insert` does (`None` if `once` refused), and the cancelled ids."""
+
+    @abstractmethod
+    def newest(self, scope: str, send_id: str) -> int | None:
+        """The id of the newest timer under the key, in any state."""
 
     @abstractmethod
     def cancel(self, scope: str, send_id: str) -> list[int]:
         """Return the ids of the cancelled timers, and remember those that were out of reach."""
 
-    def cancel_requested(self, job_id: int) -> bool:
-        sql = "SELECT 1 FROM statichart_timers_latecancel WHERE job_id = %s"
-        return bool(self.query(sql, [job_id]))
+    def cancel_requested(self, job_id: int, chain_id: int | None) -> bool:
+        """Whether a cancel came while this timer, or an earlier one of its chain, was executing."""
+        sql = "SELECT 1 FROM statichart_timers_latecancel WHERE"
+        if chain_id is None:
+            return bool(self.query(f"{sql} job_id = %s", [job_id]))
+        return bool(self.query(f"{sql} job_id = %s OR chain_id = %s", [job_id, chain_id]))
 
     # Firing.
 
@@ -165,18 +196,20 @@ class Store(ABC):
         self.keep()
 
     @abstractmethod
-    def record(self, job_id: int, claim: int, result: AttemptResult) -> Row | None:
-        """End an attempt, and return what changed: `None` if `claim` is no longer the timer's.
+    def record(self, claim: Claim, result: AttemptResult) -> Row | None:
+        """End an attempt. Return the changed columns and `follow_up_id`, or `None` if it lost its
+        claim.
 
-        If a cancel came too late, a result that would not finish the timer cancels it.
+        After a late cancel nothing follows, and a result that keeps no writes cancels the timer.
+        A suspension that came during the attempt goes to its retry or to its follow-up.
         """
 
     def record_and_claim_next(
-        self, job_id: int, claim: int, result: AttemptResult, sweep: Sweep
+        self, claim: Claim, result: AttemptResult, sweep: Sweep
     ) -> Row | None:
         """Keep, record and commit one delivery, and claim the next."""
         self.keep()
-        if self.record(job_id, claim, result) is None:
+        if self.record(claim, result) is None:
             raise ClaimLost
         return self.claim(sweep)
 

@@ -1,12 +1,11 @@
-"""Timers on PostgreSQL. The statements themselves are in `routines.sql`."""
+"""Timers on PostgreSQL. Most of the statements are routines: see `sql/routines.sql`."""
 
 import json
-import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
-from importlib.resources import files
+from functools import cache
 from typing import Any
 
 from django.db import DatabaseError, transaction
@@ -15,6 +14,7 @@ from . import clock
 from .base import (
     SAVEPOINT,
     AttemptResult,
+    Claim,
     ClaimLost,
     NewTimer,
     Row,
@@ -25,23 +25,26 @@ from .base import (
     chosen_columns,
 )
 
-_COLUMNS = (
+_HELD = (
     *NewTimer._fields,
     *("id", "state", "created_at", "due_at", "run_at", "attempts", "attempted_at", "claim"),
     *("suspended_at", "finished_at", "discard_status", "last_error", "superseded"),
+    *("resumed_at", "dismissed_at", "key_scope", "chain_id", "extras"),
 )
-_ARMED = ("id", "ordinal", "delay_ms", "state", "created_at", "due_at", "run_at", "suspended_at")
-_RECORDED = ("state", "attempts", "run_at", "finished_at", "discard_status", "last_error")
-_CLAIM_LOST = "TM001"
-_BATCH = 2000
+_ARMED = (
+    *("id", "ordinal", "delay_ms", "state", "created_at", "due_at", "run_at", "suspended_at"),
+    *("resumed_at", "key_scope", "chain_id"),
+)
+_RECORDED = (
+    *("state", "attempts", "run_at", "finished_at", "discard_status", "last_error"),
+    *("dismissed_at", "superseded"),
+)
+_CLAIM_LOST = "TM001"  # the SQLSTATE that statichart_timers_record_v2 raises
 
-_ARM = f"""
-    SELECT (job).{", (job).".join(_ARMED)}, cancelled_ids
-    FROM statichart_timers_arm(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)
-"""
-_RECORD = "statichart_timers_record(%s, %s, %s, %s, %s, %s, %s, %s, %s)"
-_CLAIM = "SELECT * FROM statichart_timers_claim(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s)"
-_HOLD = f"SELECT {', '.join(_COLUMNS)} FROM statichart_timers_hold(%s, %s, %s)"
+# The most that `insert_many` sends in one statement.
+_BATCH_TIMERS = 2000
+_BATCH_BYTES = 2 * 2**20
+
 # OFFSET keeps this a probe of the index, whatever the statistics say.
 _STORED = """
     SELECT id FROM statichart_timers_timerjob
@@ -66,14 +69,6 @@ class PostgreSQLStore(Store):
     # A claim is held within the message that made it, so this only has to cover a stalled server.
     orphan_after = timedelta(seconds=1.5)
 
-    def install(self) -> None:
-        for statement in re.findall(r"CREATE OR REPLACE .*?\$\$;", _routines(), re.DOTALL):
-            self.execute(statement)
-
-    def uninstall(self) -> None:
-        for name in re.findall(r"CREATE OR REPLACE FUNCTION (\w+)", _routines()):
-            self.execute(f"DROP FUNCTION IF EXISTS {name}")
-
     def now(self) -> datetime:
         if clock.virtual_now:
             return clock.virtual_now
@@ -81,35 +76,27 @@ class PostgreSQLStore(Store):
         return now.replace(tzinfo=UTC)  # type: ignore[no-any-return]
 
     def insert(self, timer: NewTimer) -> Row | None:
-        [(job_id, now)] = self.query(
-            "SELECT * FROM statichart_timers_insert(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s)",
-            (*timer, clock.virtual_now),
-        )
-        return chosen_columns(job_id, now.replace(tzinfo=UTC), timer.delay_ms) if job_id else None
+        [row] = self._call("insert", ("new_id", "now_utc"), timer._asdict())
+        if row["new_id"] is None:
+            return None
+        return chosen_columns(row["new_id"], row["now_utc"].replace(tzinfo=UTC), timer.delay_ms)
 
     def insert_many(self, timers: Sequence[NewTimer]) -> list[Row | None]:
         now = self.now()
         [(ids,)] = self.query(
-            "SELECT array_agg(nextval('statichart_timers_timerjob_id_seq')) "
-            "FROM generate_series(1, %s)",
+            "SELECT array_agg(statichart_timers_next_id()) FROM generate_series(1, %s)",
             [len(timers)],
         )
-        # In key order, so that two callers with the same timers cannot deadlock.
-        rows = sorted(
-            (
-                (*timer[:-1], timer.payload.hex(), job_id)
-                for timer, job_id in zip(timers, ids, strict=True)
-            ),
-            key=lambda row: row[:2],
-        )
+        numbered = list(zip(timers, ids, strict=True))
         stored = set[int]()
         with transaction.atomic(self.connection.alias, savepoint=False):
-            for start in range(0, len(rows), _BATCH):
-                batch = {"now": now, "timers": json.dumps(rows[start : start + _BATCH])}
-                stored.update(job_id for (job_id,) in self.query(_INSERT_MANY, batch))
+            # In key order, so that two callers with the same timers cannot deadlock.
+            for batch in _as_json(sorted(numbered, key=lambda pair: pair[0][:2])):
+                inserted = self.query(_INSERT_MANY, {"now": now, "timers": batch})
+                stored.update(job_id for (job_id,) in inserted)
         return [
             chosen_columns(job_id, now, timer.delay_ms) if job_id in stored else None
-            for timer, job_id in zip(timers, ids, strict=True)
+            for timer, job_id in numbered
         ]
 
     def find(self, keys: Sequence[tuple[str, int]]) -> list[int]:
@@ -119,91 +106,65 @@ class PostgreSQLStore(Store):
         )
         return [job_id for (job_id,) in found]
 
-    def arm(self, timer: NewTimer, at: datetime | None, once: bool) -> tuple[Row | None, list[int]]:
-        for *job, cancelled_ids in self.query(
-            _ARM, (timer.scope, *timer[2:], at, once, clock.virtual_now)
-        ):
-            return dict(zip(_ARMED, job, strict=True)), cancelled_ids or []
+    def arm(
+        self, timer: NewTimer, at: datetime | None, once: bool, extras: dict[str, Any] | None
+    ) -> tuple[Row | None, list[int]]:
+        arguments = timer._asdict() | _given(at=at, once=once, extras=extras and json.dumps(extras))
+        del arguments["ordinal"]
+        for row in self._call("arm_v2", ("cancelled_ids",), arguments, of_job=_ARMED):
+            return row, row.pop("cancelled_ids") or []
         return None, []
 
+    def newest(self, scope: str, send_id: str) -> int | None:
+        arguments = {"scope": scope, "send_id": send_id, "except": None}
+        [(job_id,)] = self.query(f"SELECT {_routine('newest', *arguments)}", arguments)
+        return job_id  # type: ignore[no-any-return]
+
     def cancel(self, scope: str, send_id: str) -> list[int]:
-        cancelled = self.query(
-            "SELECT cancelled_id FROM statichart_timers_cancel(%s, %s, NULL, %s)",
-            (scope, send_id, clock.virtual_now),
-        )
-        return [job_id for (job_id,) in cancelled]
+        arguments = {"scope": scope, "send_id": send_id, "except": None}
+        rows = self._call("cancel_v2", ("cancelled_id",), arguments)
+        return [row["cancelled_id"] for row in rows if row["cancelled_id"]]
 
     def firing(self) -> AbstractContextManager[bool]:
         return nullcontext(True)
 
     def upcoming(self, timer_filter: TimerFilter, within: float, most: int) -> list[Upcoming]:
-        found = self.query(
-            "SELECT * FROM statichart_timers_upcoming(%s, %s, %s, %s, %s, %s)",
-            (
-                _array(timer_filter.queues),
-                *_scopes_and_waits(timer_filter),
-                within,
-                most,
-                clock.virtual_now,
-            ),
+        rows = self._call(
+            "upcoming",
+            ("next_id", "next_queue", "seconds", "next_position"),
+            {"queues": _array(timer_filter.queues), "within": within, "most": most}
+            | _scopes_and_waits(timer_filter),
         )
-        return [Upcoming(*row) for row in found]
+        return [
+            Upcoming(row["next_id"], row["next_queue"], row["seconds"], row["next_position"])
+            for row in rows
+        ]
 
     def claim(self, sweep: Sweep) -> Row | None:
-        return self._claim(sweep, [], [])
+        return self._claim(sweep, [], {})
 
-    def record(self, job_id: int, claim: int, result: AttemptResult) -> Row | None:
-        for row in self.query(
-            f"SELECT {', '.join(_RECORDED)} FROM {_RECORD}",
-            (job_id, claim, *result, clock.virtual_now, False),
-        ):
-            return dict(zip(_RECORDED, row, strict=True))
-        return None
+    def record(self, claim: Claim, result: AttemptResult) -> Row | None:
+        arguments = _record_arguments(claim, result, raise_if_lost=False)
+        rows = self._call("record_v2", ("follow_up_id",), arguments, of_job=_RECORDED)
+        return rows[0] if rows else None
 
     def record_and_claim_next(
-        self, job_id: int, claim: int, result: AttemptResult, sweep: Sweep
+        self, claim: Claim, result: AttemptResult, sweep: Sweep
     ) -> Row | None:
         """The same steps in one round trip. A lost claim raises, which stops the commit."""
+        arguments = _record_arguments(claim, result, raise_if_lost=True)
+        record = _routine("record_v2", *arguments, "now", prefix="done_")
         try:
             return self._claim(
                 sweep,
-                [f"RELEASE SAVEPOINT {SAVEPOINT}", f"SELECT FROM {_RECORD}", *self._commit],
-                [job_id, claim, *result, clock.virtual_now, True],
+                [f"RELEASE SAVEPOINT {SAVEPOINT}", f"SELECT FROM {record}", *self._commit],
+                {f"done_{name}": value for name, value in arguments.items()}
+                | {"done_now": clock.virtual_now},
             )
         except DatabaseError as error:
             if getattr(error.__cause__, "sqlstate", None) == _CLAIM_LOST:
                 raise ClaimLost from None
             raise
-
-    @property
-    def _commit(self) -> list[str]:
-        return [] if self.in_outer_transaction else ["COMMIT AND CHAIN"]
-
-    def _claim(self, sweep: Sweep, first: list[str], first_params: list[Any]) -> Row | None:
-        """One message runs on one server connection, even through PgBouncer."""
-        from psycopg import ClientCursor  # a message of several statements cannot bind parameters
-
-        claim, alone = secrets.randbits(63), not self.in_outer_transaction
-        statements = [*first, _CLAIM, *self._commit, _HOLD, f"SAVEPOINT {SAVEPOINT}"]
-        params = [
-            *first_params,
-            *(claim, sweep.queue, *sweep.after, sweep.due_by, sweep.resting),
-            *(*_scopes_and_waits(sweep.timer_filter), clock.virtual_now, alone),
-            *(claim, alone, sweep.grace),
-        ]
-        with self.connection.wrap_database_errors:
-            cursor = ClientCursor(self.connection.connection)
-            cursor.execute("; ".join(statements), params)
-            answers = {}
-            for statement in statements:
-                if statement in (_CLAIM, _HOLD):
-                    answers[statement] = cursor.fetchone()
-                cursor.nextset()
-        position, held = answers[_CLAIM], answers[_HOLD]
-        if position is None or held is None:
-            return None
-        sweep.after = position
-        return dict(zip(_COLUMNS, held, strict=True))
 
     def end_overruns(self, grace: float) -> None:
         self.execute(
@@ -218,22 +179,120 @@ class PostgreSQLStore(Store):
         )
 
     def prune(self, older_than: timedelta, most: int) -> int:
-        [(deleted,)] = self.query(
-            "SELECT statichart_timers_prune(%s, %s, %s)",
-            (older_than.total_seconds(), most, clock.virtual_now),
-        )
+        arguments = {"seconds": older_than.total_seconds(), "most": most, "now": clock.virtual_now}
+        [(deleted,)] = self.query(f"SELECT {_routine('prune_v2', *arguments)}", arguments)
         return int(deleted)
 
+    def _call(
+        self, routine: str, columns: tuple[str, ...], arguments: Row, of_job: tuple[str, ...] = ()
+    ) -> list[Row]:
+        """Call a routine, and read these columns of its result and of the `job` in its result."""
+        arguments = {**arguments, "now": clock.virtual_now}
+        rows = self.query(_select(routine, columns, of_job, *arguments), arguments)
+        return [dict(zip(columns + of_job, row, strict=True)) for row in rows]
 
-def _routines() -> str:
-    return (files(__package__) / "sql" / "0001_initial.sql").read_text("utf-8")
+    @property
+    def _commit(self) -> list[str]:
+        return [] if self.in_outer_transaction else ["COMMIT AND CHAIN"]
+
+    def _claim(self, sweep: Sweep, first: list[str], first_arguments: Row) -> Row | None:
+        """One message runs on one server connection, even through PgBouncer."""
+        from psycopg import ClientCursor  # a message of several statements cannot bind parameters
+
+        arguments = {
+            "claim": secrets.randbits(63),
+            "queue": sweep.queue,
+            "run_at": sweep.after[0],
+            "id": sweep.after[1],
+            "due_by": sweep.due_by,
+            "resting": sweep.resting,
+            **_scopes_and_waits(sweep.timer_filter),
+            "now": clock.virtual_now,
+            "owns_transaction": not self.in_outer_transaction,
+        }
+        claim = _select("claim_v2", ("next_position", "next_id"), (), *arguments)
+        hold = _select("hold_v2", _HELD, (), "claim", "owns_transaction", "grace")
+        statements = [*first, claim, *self._commit, hold, f"SAVEPOINT {SAVEPOINT}"]
+        with self.connection.wrap_database_errors:
+            cursor = ClientCursor(self.connection.connection)
+            cursor.execute(
+                "; ".join(statements), {**first_arguments, **arguments, "grace": sweep.grace}
+            )
+            answers = {}
+            for statement in statements:
+                if statement in (claim, hold):
+                    answers[statement] = cursor.fetchone()
+                cursor.nextset()
+        position, held = answers[claim], answers[hold]
+        if position is None or held is None:
+            sweep.ran_dry = True
+            return None
+        sweep.after = position
+        row = dict(zip(_HELD, held, strict=True))
+        row["extras"] = row["extras"] and json.loads(row["extras"])
+        return row
+
+
+@cache
+def _routine(name: str, *arguments: str, prefix: str = "") -> str:
+    """A call with named parameters: `statichart_timers_prune_v2(p_most => %(most)s, ...)`."""
+    named = ", ".join(f"p_{argument} => %({prefix}{argument})s" for argument in arguments)
+    return f"statichart_timers_{name}({named})"
+
+
+@cache
+def _select(name: str, columns: tuple[str, ...], of_job: tuple[str, ...], *arguments: str) -> str:
+    selected = ", ".join([*columns, *(f"(job).{column}" for column in of_job)])
+    return f"SELECT {selected} FROM {_routine(name, *arguments)}"
+
+
+def _given(**arguments: Any) -> Row:
+    """Leave out what the routine has as its default. Each parameter that is sent takes time."""
+    return {
+        name: value for name, value in arguments.items() if value is not None and value is not False
+    }
+
+
+def _record_arguments(claim: Claim, result: AttemptResult, *, raise_if_lost: bool) -> Row:
+    follow_up = result.follow_up
+    return {
+        "id": claim.job_id,
+        "claim": claim.token,
+        "state": result.state,
+        "raise_if_lost": raise_if_lost,
+    } | _given(
+        chain_id=claim.chain_id,
+        delay_ms=result.delay_ms,
+        refund=result.refund,
+        discard_status=result.discard_status or None,
+        error=result.error,
+        dismiss=result.dismiss,
+        next_extras=follow_up and json.dumps(follow_up.extras),
+        next_due_at=follow_up and follow_up.due_at,
+        next_payload=follow_up and follow_up.payload,
+    )
+
+
+def _as_json(numbered: list[tuple[NewTimer, int]]) -> Iterator[str]:
+    """The timers and their ids in batches, each as `_INSERT_MANY` reads it."""
+    batch, size = [], 0
+    for timer, job_id in numbered:
+        batch.append((*timer[:-1], timer.payload.hex(), job_id))
+        size += len(timer.payload)
+        if len(batch) == _BATCH_TIMERS or size >= _BATCH_BYTES:
+            yield json.dumps(batch)
+            batch, size = [], 0
+    if batch:
+        yield json.dumps(batch)
 
 
 def _array(names: Sequence[str] | None) -> list[str] | None:
     return None if names is None else list(names)
 
 
-def _scopes_and_waits(timer_filter: TimerFilter) -> tuple[list[str] | None, str | None]:
-    return _array(timer_filter.scopes), None if timer_filter.waits is None else json.dumps(
-        dict(timer_filter.waits)
-    )
+def _scopes_and_waits(timer_filter: TimerFilter) -> Row:
+    waits = timer_filter.waits
+    return {
+        "scopes": _array(timer_filter.scopes),
+        "waits": None if waits is None else json.dumps(dict(waits)),
+    }

@@ -17,11 +17,13 @@ from django.db import transaction
 
 from .._core.durations import whole_milliseconds
 from .._core.limits import MAX_CALLER_ORDINAL
-from .._core.states import FINISHED, PENDING, PRUNABLE, READY
+from .._core.states import COMMITTED, FINISHED, PENDING, PRUNABLE, READY
 from . import clock
 from .base import (
     SAVEPOINT,
     AttemptResult,
+    Claim,
+    FollowUp,
     NewTimer,
     Row,
     Store,
@@ -32,9 +34,12 @@ from .base import (
 )
 
 _JOBS = "statichart_timers_timerjob"
-_CANCEL_REQUESTED = f"EXISTS (SELECT 1 FROM statichart_timers_latecancel WHERE job_id = {_JOBS}.id)"
+_CANCEL_REQUESTED = f"""EXISTS (
+    SELECT 1 FROM statichart_timers_latecancel AS late
+    WHERE job_id = {_JOBS}.id OR late.chain_id = {_JOBS}.chain_id)"""
+_KEY = "SUBSTR(scope, 1) = %(scope)s AND send_id = %(send_id)s"
 _UNDER_KEY = f"""
-    SUBSTR(scope, 1) = %(scope)s AND send_id = %(send_id)s
+    {_KEY}
     AND (finished_at IS NULL OR (state = 'failed' AND NOT superseded)) AND NOT {_CANCEL_REQUESTED}
 """
 _WAIT = """CASE WHEN %(waits)s IS NULL THEN 0 ELSE (
@@ -98,35 +103,45 @@ class SQLiteStore(Store):
         sql = f"SELECT id FROM {_JOBS} WHERE scope = %s AND ordinal = %s"
         return [job_id for key in keys for (job_id,) in self.query(sql, key)]
 
-    def arm(self, timer: NewTimer, at: datetime | None, once: bool) -> tuple[Row | None, list[int]]:
+    def arm(
+        self, timer: NewTimer, at: datetime | None, once: bool, extras: dict[str, Any] | None
+    ) -> tuple[Row | None, list[int]]:
         key = {"scope": timer.scope, "send_id": timer.send_id}
         with self._atomic():
-            if once and self.query(
-                f"SELECT 1 FROM {_JOBS} WHERE scope = %(scope)s AND send_id = %(send_id)s LIMIT 1",
-                key,
-            ):
+            if once and self.newest(**key):
                 return None, []
             now = self.now()
             due_at = at or now + _milliseconds(timer.delay_ms)
             timer = timer._replace(delay_ms=max(0, whole_milliseconds(due_at - now)))
             standing = self.query(
-                f"SELECT id, state, ordinal > {MAX_CALLER_ORDINAL} AND attempted_at IS NULL "
+                f"SELECT id, ordinal > {MAX_CALLER_ORDINAL} AND attempted_at IS NULL, "
+                "state IN ('suspended', 'executing') AND suspended_at IS NOT NULL "
                 f"FROM {_JOBS} WHERE {_UNDER_KEY}",
                 key,
             )
-            job_id = next((each for each, _, movable in standing if movable), None)
+            job_id = next((each for each, movable, _ in standing if movable), None)
             # AUTOINCREMENT never gives an id twice, which makes it a source of ordinals.
             job_id = job_id or self._insert(timer._replace(ordinal=0), now, due_at)
-            suspended = any(state == "suspended" for _, state, _ in standing)
+            timer = timer._replace(ordinal=MAX_CALLER_ORDINAL + job_id)
+            suspended = any(is_suspended for _, _, is_suspended in standing)
             self._update(
                 job_id,
-                **timer._replace(ordinal=MAX_CALLER_ORDINAL + job_id)._asdict(),
+                **timer._asdict(),
                 due_at=due_at,
                 run_at=due_at,
                 state="suspended" if suspended else "scheduled",
                 suspended_at=now if suspended else None,
+                extras=extras and json.dumps(extras),
+                chain_id=timer.ordinal if extras and "series" in extras else None,
             )
             return self._row(job_id), self._cancel(key, spare=job_id)
+
+    def newest(self, scope: str, send_id: str) -> int | None:
+        newest = f"SELECT max(id) FROM {_JOBS} WHERE {_KEY} AND finished_at"
+        found = self.query(
+            f"{newest} IS NULL UNION ALL {newest} IS NOT NULL", {"scope": scope, "send_id": send_id}
+        )
+        return max((job_id for (job_id,) in found if job_id), default=None)
 
     def cancel(self, scope: str, send_id: str) -> list[int]:
         with self._atomic():
@@ -176,16 +191,23 @@ class SQLiteStore(Store):
             if takeable:
                 return self._take(job_id, now)
             passed.append(scope)
-        self._commit()  # a relayed delivery must not be refused later, when no timer is in hand
+        # Commit the delivery before this one now, so that a refused commit is blamed on it.
+        self._commit()
+        sweep.ran_dry = True
         return None
 
-    def record(self, job_id: int, claim: int, result: AttemptResult) -> Row | None:
+    def record(self, claim: Claim, result: AttemptResult) -> Row | None:
         with self._atomic():
-            job = self._row(job_id)
-            if job is None or (job["state"], job["claim"]) != ("executing", claim):  # the fence
-                return None
-            if result.state not in ("delivered", "discarded") and self.cancel_requested(job_id):
-                result = result._replace(state="cancelled", delay_ms=None)
+            job = self._row(claim.job_id)
+            if job is None or (job["state"], job["claim"]) != ("executing", claim.token):
+                return None  # the fence
+            committed = result.state in COMMITTED
+            can_be_cancelled = not committed or result.follow_up
+            if can_be_cancelled and self.cancel_requested(claim.job_id, claim.chain_id):
+                state = result.state if committed else "cancelled"
+                result = result._replace(state=state, delay_ms=None, dismiss=False, follow_up=None)
+            if result.state in READY and _was_suspended_meanwhile(job):
+                result = result._replace(state="suspended")
             now = clock.for_host(utc := self.now())
             changes = {
                 "state": result.state,
@@ -196,19 +218,29 @@ class SQLiteStore(Store):
             }
             if result.delay_ms is not None:
                 changes["run_at"] = clock.for_host(utc + _milliseconds(result.delay_ms))
-            self._update(job_id, claim=None, **changes)
-            return changes
+            if result.dismiss:
+                changes.update(dismissed_at=now, superseded=True)
+            chain_id = None if result.follow_up else job["chain_id"]
+            self._update(claim.job_id, claim=None, chain_id=chain_id, **changes)
+            follow_up_id = result.follow_up and self._insert_follow_up(job, result.follow_up, utc)
+            return {**changes, "follow_up_id": follow_up_id}
 
     def prune(self, older_than: timedelta, most: int) -> int:
-        expired = (
-            f"SELECT id FROM {_JOBS} WHERE state IN {FINISHED} AND state IN {PRUNABLE} "
-            "AND finished_at <= %s LIMIT %s"
-        )
+        expired = f"""
+            SELECT id FROM {_JOBS}
+            WHERE state IN {FINISHED} AND state IN {PRUNABLE} AND finished_at <= %(before)s
+            UNION ALL
+            SELECT id FROM {_JOBS} INDEXED BY statichart_timers_dismissed
+            WHERE dismissed_at <= %(before)s AND state = 'failed'
+            LIMIT %(most)s
+        """
         before = as_text(self.now() - older_than)
-        if not self.query(expired, [before, 1]):  # an idle cluster takes no write lock
-            return 0
+        if not self.query(expired, {"before": before, "most": 1}):
+            return 0  # an idle cluster takes no write lock
         with self.connection.cursor() as cursor:
-            cursor.execute(f"DELETE FROM {_JOBS} WHERE id IN ({expired})", [before, most])
+            cursor.execute(
+                f"DELETE FROM {_JOBS} WHERE id IN ({expired})", {"before": before, "most": most}
+            )
             return int(cursor.rowcount)
 
     def _atomic(self) -> AbstractContextManager[None]:
@@ -229,6 +261,25 @@ class SQLiteStore(Store):
             )
             return int(cursor.lastrowid) if cursor.rowcount else 0
 
+    def _insert_follow_up(self, job: Row, follow_up: FollowUp, now: datetime) -> int:
+        due_at = follow_up.due_at or now
+        timer = NewTimer(*(job[column] for column in NewTimer._fields))._replace(
+            ordinal=0,
+            delay_ms=max(0, whole_milliseconds(due_at - now)),
+            payload=follow_up.payload or job["payload"],
+        )
+        job_id = self._insert(timer, now, due_at)
+        suspended = _was_suspended_meanwhile(job)
+        self._update(
+            job_id,
+            ordinal=-MAX_CALLER_ORDINAL - job_id,  # for the reason in statichart_timers_record_v2
+            extras=json.dumps(follow_up.extras),
+            chain_id=job["chain_id"] or job["id"],
+            state="suspended" if suspended else "scheduled",
+            suspended_at=job["suspended_at"] if suspended else None,
+        )
+        return job_id
+
     def _update(self, job_id: int, **columns: Any) -> None:
         values = [as_text(v) if isinstance(v, datetime) else v for v in columns.values()]
         assignments = ", ".join(f"{column} = %s" for column in columns)
@@ -239,10 +290,11 @@ class SQLiteStore(Store):
             for values in cursor.execute(
                 f"SELECT * FROM {_JOBS} WHERE id = %s", [job_id]
             ).fetchall():
-                return {
+                row: Row = {
                     column: clock.for_host(v.replace(tzinfo=UTC)) if isinstance(v, datetime) else v
                     for (column, *_), v in zip(cursor.description, values, strict=True)
                 }
+                return {**row, "extras": row["extras"] and json.loads(row["extras"])}
         return None
 
     def _cancel(self, key: dict[str, str], spare: int | None) -> list[int]:
@@ -250,7 +302,9 @@ class SQLiteStore(Store):
         for job_id, state in self.query(f"SELECT id, state FROM {_JOBS} WHERE {_UNDER_KEY}", key):
             if state == "executing":
                 self.execute(
-                    "INSERT INTO statichart_timers_latecancel (job_id) VALUES (%s)", [job_id]
+                    "INSERT INTO statichart_timers_latecancel (job_id, chain_id) "
+                    f"SELECT id, coalesce(chain_id, id) FROM {_JOBS} WHERE id = %s",
+                    [job_id],
                 )
             elif state == "failed":
                 self._update(job_id, superseded=True)
@@ -283,7 +337,11 @@ class SQLiteStore(Store):
         self._commit()
         self.execute(f"SAVEPOINT {SAVEPOINT}")
         job = self._row(job_id)
-        return job and {**job, "superseded": self.cancel_requested(job_id)}
+        return job and {**job, "superseded": self.cancel_requested(job_id, job["chain_id"])}
+
+
+def _was_suspended_meanwhile(executing: Row) -> bool:
+    return executing["chain_id"] is not None and executing["suspended_at"] is not None
 
 
 def _milliseconds(count: int) -> timedelta:

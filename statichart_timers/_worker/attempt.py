@@ -1,5 +1,6 @@
 """The life of a timer: claim, deliver, record."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,18 +8,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from django.db import Error as DatabaseError
-from django.db import transaction
-from django.db.backends.base.base import BaseDatabaseWrapper
 
-from .._conf import config
 from .._core.log import logger
+from .._core.states import COMMITTED
 from .._store.base import AttemptResult, ClaimLost, Row, Store, Sweep
-from ..models import TimerJob
-from . import reporting, results
-from .current import delivering
+from ..models import TimerJob, _tenancy
+from . import backends, follow_ups, reporting, results
 from .time_limit import TimeLimit
-
-Callback = Callable[[], object]
+from .transaction import AttemptTransaction, Callback
 
 
 @dataclass
@@ -27,80 +24,73 @@ class Attempt:
     result: AttemptResult
     error: BaseException | None = None
     callbacks: list[Callback] = field(default_factory=list)  # the delivery's `on_commit`
+    ended_at: float = field(default_factory=time.monotonic)
 
     @property
     def commits(self) -> bool:
-        return self.result.state in ("delivered", "discarded")
+        return self.result.state in COMMITTED
 
     @property
     def is_quiet(self) -> bool:
-        """Nothing has to run after its commit. Such code could stall or kill the worker, and the
-        next timer must not be claimed by then."""
+        """Whether no code has to run after its commit.
+
+        Such code could stall or kill the worker, so the next timer must not be claimed before it.
+        """
         return self.commits and not self.callbacks and not reporting.has_receivers(self.result)
 
 
-def fire(store: Store, sweep: Sweep, go_on: Callable[[Attempt], bool]) -> Attempt | None:
-    """Fire the sweep's next timer, and more while `go_on` agrees.
+def fire(store: Store, sweep: Sweep, should_continue: Callable[[], bool]) -> list[Attempt]:
+    """Fire the sweep's next timer, and more for as long as `should_continue` says so.
 
-    Return the last attempt, or `None` if the sweep ran dry.
+    It also returns after an attempt that is not quiet, or when the sweep has run dry.
     """
-    job = attempt = None
+    attempts: list[Attempt] = []
+    job = None
+    transaction = AttemptTransaction(store.connection)
     with TimeLimit(enabled=sweep.grace is not None) as limit:
         try:
-            with transaction.atomic(store.connection.alias):
+            with transaction:
                 job = _job(store, store.claim(sweep))
                 while job:
-                    attempt = _deliver(store, job, limit)
-                    if not (go_on(attempt) and attempt.is_quiet):
+                    attempt = _deliver(job, transaction, limit)
+                    attempts.append(attempt)
+                    if not (attempt.is_quiet and should_continue()):
                         _record(store, attempt)
                         break
-                    job = _job(
-                        store,
-                        store.record_and_claim_next(job.pk, job.claim or 0, attempt.result, sweep),
-                    )
+                    claim = results.claim_of(job)
+                    job = _job(store, store.record_and_claim_next(claim, attempt.result, sweep))
         except Exception as error:
-            if job is None:
+            if job is None:  # no timer is in hand
                 raise
-            # The commit was refused, or the connection is gone.
-            cause = attempt.error if attempt and attempt.job is job and attempt.error else error
-            attempt = Attempt(job, results.raised(job, cause), cause)
-            if not _record_afresh(store, attempt):
-                return attempt
-        if job is None or attempt is None:
-            return None
-        _after_commit(store.connection, attempt, limit)
+            if not _record_refused_commit(store, attempts[-1], error):
+                return attempts
+        if job:
+            _after_commit(attempts[-1], transaction, limit)
         if limit.rang and not store.in_outer_transaction:
-            store.connection.close()
-    return attempt
+            store.connection.close()  # the alarm may have interrupted the driver anywhere
+    return attempts
 
 
 def _job(store: Store, row: Row | None) -> TimerJob | None:
     return None if row is None else TimerJob.objects._from_row(row, store.connection.alias)
 
 
-def _deliver(store: Store, job: TimerJob, limit: TimeLimit) -> Attempt:
-    """Run the backend, and turn whatever it does into a result."""
+def _deliver(job: TimerJob, transaction: AttemptTransaction, limit: TimeLimit) -> Attempt:
+    """Run the backend, and turn whatever it does into a result. This never raises."""
     if job.superseded:
         return Attempt(job, results.CANCELLED)
-    connection = store.connection
-    depth, savepoints = len(connection.atomic_blocks), len(connection.savepoint_ids)
-    earlier_callbacks = len(connection.run_on_commit)
-    outside = delivering.set(job)
     try:
         with limit.of(job.timeout):
-            answer = config().delivery(job.delivery).backend.deliver(job.scope, job.effect)
-        attempt = Attempt(job, results.answered(answer))
+            # First, so that a rule that cannot be read fails the attempt before it has any effect.
+            successor = follow_ups.successor(job)
+            answer = backends.deliver(job)
+        attempt = Attempt(job, results.answered(answer, successor))
         if attempt.commits:
-            connection.validate_no_broken_transaction()
+            transaction.require_unbroken()
     except BaseException as error:
         attempt = Attempt(job, results.raised(job, error), error)
-    finally:
-        delivering.reset(outside)
-    # An alarm can cut short the exit from an `atomic()`.
-    del connection.atomic_blocks[depth:], connection.savepoint_ids[savepoints:]
-    callbacks = take_callbacks(connection, earlier_callbacks)
-    if attempt.commits:
-        attempt.callbacks = callbacks
+    callbacks = transaction.end_delivery()
+    attempt.callbacks = callbacks if attempt.commits else []
     return attempt
 
 
@@ -108,45 +98,43 @@ def _record(store: Store, attempt: Attempt) -> None:
     if attempt.commits:
         store.keep()
     else:
-        transaction.set_rollback(False, using=store.connection.alias)
         store.undo()
-    if not results.record(store, attempt.job, attempt.result):
-        raise ClaimLost
+    attempt.callbacks += results.record(store, attempt.job, attempt.result)
 
 
-def _record_afresh(store: Store, attempt: Attempt) -> bool:
-    """Record a failure in a new transaction. The fence stops it if the timer has moved on."""
+def _record_refused_commit(store: Store, attempt: Attempt, error: Exception) -> bool:
+    """The commit was refused or the connection is gone, so the attempt has failed after all.
+
+    Record that in a new transaction, and return whether that worked. If the timer has moved on,
+    the claim no longer matches and nothing is written.
+    """
+    job = attempt.job
+    attempt.error = attempt.error or error
+    attempt.result = results.raised(job, attempt.error)
     if not store.in_outer_transaction:
         store.connection.close()
-    with suppress(DatabaseError):
-        if results.record(store, attempt.job, attempt.result):
-            return True
+    with suppress(DatabaseError, ClaimLost):
+        attempt.callbacks = results.record(store, job, attempt.result)
+        return True
     logger.error(
         "Attempt %d at %s lost its claim or its connection. If it did not commit, the timer is "
         "rescued.",
-        *(attempt.job.attempts, attempt.job),
+        *(job.attempts, job),
         exc_info=attempt.error,
     )
     return False
 
 
-def _after_commit(connection: BaseDatabaseWrapper, attempt: Attempt, limit: TimeLimit) -> None:
+def _after_commit(attempt: Attempt, transaction: AttemptTransaction, limit: TimeLimit) -> None:
     """Run the `on_commit` callbacks here, since Django drops those after one that raises."""
-    earlier_callbacks = len(connection.run_on_commit)
-    waiting = deque(attempt.callbacks)
-    waiting.append(partial(reporting.report, attempt.job, attempt.error))
+    job = attempt.job
+    waiting = deque[Callback]([*attempt.callbacks, partial(reporting.report, job, attempt.error)])
     while waiting:
+        callback = waiting.popleft()
         try:
-            with limit.of(attempt.job.timeout):
-                waiting.popleft()()
+            with limit.of(job.timeout), _tenancy.current.entered(job.scope, job._state.db or ""):
+                callback()
         except BaseException:
-            logger.exception("A callback failed after %s was %s.", attempt.job, attempt.job.state)
+            logger.exception("A callback failed after %s was %s.", job, job.state)
         # Inside a test's transaction, a callback's own callbacks would wait for ever.
-        waiting += take_callbacks(connection, earlier_callbacks)
-
-
-def take_callbacks(connection: BaseDatabaseWrapper, start: int) -> list[Callback]:
-    """Take the `on_commit` callbacks from the `start`th on, so that Django does not run them."""
-    callbacks = [callback for _, callback, _ in connection.run_on_commit[start:]]
-    del connection.run_on_commit[start:]
-    return callbacks
+        waiting += transaction.take_callbacks()

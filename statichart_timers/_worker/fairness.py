@@ -19,17 +19,18 @@ class ScopeFairness:
         self._last_charge = time.monotonic()
 
     def resume(self) -> None:
-        """Firing starts again. The time since the last delivery is nobody's."""
+        """Firing starts again. Do not charge idle time to a scope."""
         self._last_charge = time.monotonic()
         if sum(self._spent.values()) > LONGEST_ROUND or len(self.resting) >= MOST_RESTING:
             self.new_round()
 
-    def charge(self, scope: str) -> None:
-        now = time.monotonic()
-        self._spent[scope] += now - self._last_charge
-        self._last_charge = now
+    def charge(self, scope: str, until: float) -> None:
+        """Count the time from the last charge `until` the end of this scope's delivery."""
+        self._spent[scope] += until - self._last_charge
+        self._last_charge = until
         if self._spent[scope] >= TURN:
-            self.resting.append(scope)
+            if scope not in self.resting:
+                self.resting.append(scope)
             del self._spent[scope]
 
     def new_round(self) -> None:

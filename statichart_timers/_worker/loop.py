@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import reset_queries
@@ -14,8 +15,8 @@ from .._conf import config
 from .._core.log import logger
 from .._store import store_for
 from .._store.base import Sweep, TimerFilter, Upcoming
-from .attempt import Attempt, fire
-from .fairness import ScopeFairness
+from .attempt import fire
+from .fairness import TURN, ScopeFairness
 from .outage import Outage
 from .time_limit import SERVER_GRACE
 from .upkeep import Upkeep
@@ -85,23 +86,21 @@ class Worker:
         sweep = Sweep(self.timer_filter, head.queue, start, due_by, turns.resting, self._grace)
         stop_at = min(stop_at, time.monotonic() + SWEEP)
         fired = 0
-
-        def has_time() -> bool:
-            return time.monotonic() < stop_at and not self.stopping
-
-        def go_on(attempt: Attempt) -> bool:
-            nonlocal fired
-            fired += 1
-            logger.debug("Fired %s: %s.", attempt.job, attempt.result.state)
-            self.tally[attempt.result.state] += 1
-            turns.charge(attempt.job.scope)
-            return has_time()
-
         with store.firing() as allowed:
             turns.resume()
-            while allowed and has_time():
-                if not fire(store, sweep, go_on):
-                    anyone_rested = bool(turns.resting)
-                    turns.new_round()
-                    return anyone_rested or fired > 0
-        return fired > 0
+            while allowed and self._has_time(stop_at) and not sweep.ran_dry:
+                # Back here after a turn, so that a scope that has used up its own can rest.
+                turn_ends = min(stop_at, time.monotonic() + TURN)
+                for attempt in fire(store, sweep, partial(self._has_time, turn_ends)):
+                    fired += 1
+                    logger.debug("Fired %s: %s.", attempt.job, attempt.result.state)
+                    self.tally[attempt.result.state] += 1
+                    turns.charge(attempt.job.scope, until=attempt.ended_at)
+        if not sweep.ran_dry:
+            return fired > 0
+        anyone_rested = bool(turns.resting)
+        turns.new_round()
+        return anyone_rested or fired > 0
+
+    def _has_time(self, stop_at: float) -> bool:
+        return time.monotonic() < stop_at and not self.stopping

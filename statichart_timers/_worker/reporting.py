@@ -11,7 +11,8 @@ from ..models._states import State
 def has_receivers(result: AttemptResult) -> bool:
     """Whether a signal receiver wants to hear of it."""
     signal = _SIGNALS.get(result.state)
-    return bool(signal and signal.receivers)
+    scheduled = result.follow_up and signals.timer_scheduled.receivers
+    return bool((signal and signal.receivers) or scheduled)
 
 
 def report(job: TimerJob, error: BaseException | None = None) -> None:

@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from django.db import transaction
+from django.db.models import Q
 
 from .. import signals
 from .._core.errors import WorkerLost
@@ -43,7 +44,8 @@ def _hand_back(store: Store, job: TimerJob) -> None:
     if job.timeout is not None and running_for > timedelta(seconds=job.timeout):
         text += f" Its timeout of {job.timeout:g} s has passed since, and may be the cause."
     error = WorkerLost(text)
-    results.record(store, job, results.orphaned(job, error))
+    for callback in results.record(store, job, results.orphaned(job, error)):
+        callback()  # each only queues a signal for the commit
     send_on_commit(signals.timer_rescued, job)
     if job.state == State.FAILED:
         reporting.report(job, error)
@@ -57,14 +59,22 @@ def settle_late_cancels(database: str) -> None:
     records = LateCancel.objects.using(database)
     timers = TimerJob.objects.using(database).all()
     executing = timers.filter(state=State.EXECUTING).values("pk")
-    while ids := list(
-        records.exclude(job_id__in=executing).values_list("job_id", flat=True)[:BATCH]
-    ):
+    unsettled = Q(state__in=(*PENDING, State.FAILED))
+    while ended := list(records.exclude(job_id__in=executing)[:BATCH]):
+        chain_ids = [record.chain_id for record in ended if record.chain_id]
+        reached = timers.filter(
+            Q(pk__in=[record.job_id for record in ended]) | Q(chain_id__in=chain_ids)
+        )
         with transaction.atomic(database):
-            unsettled = timers.filter(pk__in=ids, state__in=(*PENDING, State.FAILED))
-            timers._mark_cancelled(unsettled, skip_locked=True)
-            live = timers.filter(pk__in=ids, state__in=(*PENDING, State.FAILED, State.EXECUTING))
-            used = records.filter(job_id__in=ids).exclude(job_id__in=live.values("pk"))
+            reached.filter(unsettled)._mark_cancelled(skip_locked=True)
+            # In one query, so that a chain that passes to its next timer meanwhile is still seen.
+            live = reached.filter(unsettled | Q(state=State.EXECUTING))
+            needed = list(live.values_list("pk", "chain_id"))
+            used = (
+                records.filter(pk__in=[record.pk for record in ended])
+                .exclude(job_id__in=[pk for pk, _ in needed])
+                .exclude(chain_id__in=[chain_id for _, chain_id in needed if chain_id])
+            )
             deleted, _ = records.filter(pk__in=used.select_for_update(skip_locked=True)).delete()
         if deleted < BATCH:
             return

@@ -1,28 +1,35 @@
-"""What each way of ending an attempt makes of its timer, and who is told."""
+"""What each way of ending an attempt makes of its timer."""
 
 import traceback
+from functools import partial
 from reprlib import repr as brief
 
+from .. import signals
 from .._conf import config
-from .._core.delivery import Delivered, Discarded, Snooze
+from .._core.delivery import Delivered, Discarded, Skipped, Snooze
 from .._core.durations import parse_duration, whole_milliseconds
 from .._core.errors import CorruptPayload, WorkerLost
 from .._core.log import logger
-from .._store.base import AttemptResult, Store
+from .._core.retry import Failure, Retry
+from .._store.base import AttemptResult, Claim, ClaimLost, FollowUp, Store
 from ..backoff import exponential
 from ..models import TimerJob
+from ..models._signals import send_on_commit
+from . import backends, follow_ups
+from .transaction import Callback
 
 MAX_ERROR_LENGTH = 8000
 
-DELIVERED = AttemptResult("delivered")
 #: A late cancel committed after the last attempt had ended, so this one never starts.
 CANCELLED = AttemptResult("cancelled", refund=True)
 
 
-def answered(answer: object) -> AttemptResult:
+def answered(answer: object, successor: FollowUp | None) -> AttemptResult:
     match answer:
         case Delivered():
-            return DELIVERED
+            return AttemptResult("delivered", follow_up=successor)
+        case Skipped(status):
+            return AttemptResult("discarded", discard_status=status, follow_up=successor)
         case Discarded(status):
             return AttemptResult("discarded", discard_status=status)
         case Snooze(delay):
@@ -35,35 +42,66 @@ def answered(answer: object) -> AttemptResult:
 
 def raised(job: TimerJob, error: BaseException) -> AttemptResult:
     text = _storable("".join(traceback.format_exception(error)))
-    if isinstance(error, CorruptPayload) or _out_of_attempts(job):
-        return AttemptResult("failed", error=text)
-    return AttemptResult("retryable", _backoff_ms(job), error=text)
+    retry, has_step = backends.policy(job)
+    if _has_failed(job, error, retry):
+        return _failed(job, error, text, has_step)
+    return AttemptResult("retryable", _backoff_ms(job, retry), error=text)
 
 
 def orphaned(job: TimerJob, error: WorkerLost) -> AttemptResult:
     """`run_at` is kept, so the timer stays ahead of its scope's later ones."""
     text = f"WorkerLost: {error}"
-    return AttemptResult("failed" if _out_of_attempts(job) else "available", error=text)
+    retry, has_step = backends.policy(job)
+    if _has_failed(job, error, retry):
+        return _failed(job, error, text, has_step)
+    return AttemptResult("available", error=text)
 
 
-def record(store: Store, job: TimerJob, result: AttemptResult) -> bool:
-    """Write the result to the row and to `job`, unless its claim has been lost."""
-    changes = store.record(job.pk, job.claim or 0, result)
-    job.__dict__.update(changes or {})
-    return changes is not None
+def claim_of(job: TimerJob) -> Claim:
+    return Claim(job.pk, job.claim or 0, job.chain_id)
 
 
-def _out_of_attempts(job: TimerJob) -> bool:
-    return job.attempts >= config().retry_policy(job.delivery).max_attempts
+def record(store: Store, job: TimerJob, result: AttemptResult) -> list[Callback]:
+    """Write the result to the row and to `job`. Return what has to run after the commit."""
+    changes = store.record(claim_of(job), result)
+    if changes is None:
+        raise ClaimLost
+    follow_up_id = changes.pop("follow_up_id")
+    # Not `claim` or `chain_id`: if the commit is refused, they are needed to record that.
+    job.__dict__.update(changes)
+    if follow_up_id and signals.timer_scheduled.receivers:
+        follow_up = TimerJob.objects.using(store.connection.alias).get(pk=follow_up_id)
+        return [partial(send_on_commit, signals.timer_scheduled, follow_up)]
+    return []
 
 
-def _backoff_ms(job: TimerJob) -> int:
+def _has_failed(job: TimerJob, error: BaseException, retry: Retry) -> bool:
+    if isinstance(error, CorruptPayload) or retry.gives_up_on(error):
+        return True
+    return job.attempts >= (retry.attempts or config().retry_policy(job.delivery).max_attempts)
+
+
+def _failed(job: TimerJob, error: BaseException, text: str, has_step: bool) -> AttemptResult:
+    failure = Failure(type(error).__name__, _storable(_message(error)), job.attempts)
+    follow_up = follow_ups.after_failure(job, failure, has_step)
+    dismiss = has_step and follow_up is not None
+    return AttemptResult("failed", error=text, dismiss=dismiss, follow_up=follow_up)
+
+
+def _backoff_ms(job: TimerJob, retry: Retry) -> int:
+    if isinstance(retry.backoff, tuple):
+        return whole_milliseconds(retry.backoff[min(job.attempts, len(retry.backoff)) - 1])
     try:
-        backoff = config().retry_policy(job.delivery).backoff
+        backoff = retry.backoff or config().retry_policy(job.delivery).backoff
         return whole_milliseconds(parse_duration(backoff(job.attempts), field="BACKOFF"))
     except Exception:
         logger.exception("The BACKOFF of %r failed, so the default one is used.", job.delivery)
         return whole_milliseconds(exponential(job.attempts))
+
+
+def _message(error: BaseException) -> str:
+    """`str(error)`, which `traceback` can give even where `__str__` raises."""
+    return str(traceback.TracebackException(type(error), error, None, lookup_lines=False))
 
 
 def _storable(text: str) -> str:

@@ -1,18 +1,22 @@
 """The private parts of the app that the integrations may use. They import no others."""
 
 from .._conf import BadSetting, config
+from .._core.delivery import Skipped
 from .._core.durations import parse_offset
 from .._core.log import logger
 from .._operating.renaming import move_scopes
 from .._operating.search import scope_starts_with
 from .._payload import envelope, tagged_json
 from ..models import _tenancy as tenancy
-from ..models._handlers import handlers_of
+from ..models._handlers import call_handler, failure_handlers_of, handlers_of
 
 __all__ = [
     "BadSetting",
+    "Skipped",
+    "call_handler",
     "config",
     "envelope",
+    "failure_handlers_of",
     "handlers_of",
     "logger",
     "move_scopes",

@@ -70,8 +70,8 @@ class FernetCodec:
 
 def timers_under_key(key: str | bytes) -> TimerQuerySet:
     """The timers whose payloads need `key`. Once there are none, the key can be dropped."""
-    prefix = b"v1 codec:fernet1:%b:" % _key_id(key, "key")
-    start = Substr("payload", 1, len(prefix), output_field=BinaryField())
+    prefix = b" codec:fernet1:%b:" % _key_id(key, "key")
+    start = Substr("payload", 3, len(prefix), output_field=BinaryField())  # after "v1" or "v2"
     return TimerJob.objects.filter(Exact(start, prefix))
 
 
@@ -88,7 +88,7 @@ def reencrypt(timers: TimerQuerySet) -> int:
         for job in chunk:
             old = bytes(job.payload)
             try:
-                new = envelope.pack(*envelope.unpack(old, codec), codec)
+                new = envelope.repack(old, codec)
             except CorruptPayload as error:
                 logger.error("The payload of %s was left as it is. %s", job, error)
                 continue

@@ -1,3 +1,6 @@
+"""The default backend: it delivers to a row of a model, or to a timer function."""
+
+from collections.abc import Callable
 from typing import Any
 
 from django.db import connections, router, transaction
@@ -5,47 +8,103 @@ from django.db.models import QuerySet
 
 from .._core.delivery import Answer, Delivered, DeliveryBackend, Discarded
 from .._core.effects import SendDelayed, fired_event
-from .._worker.attempt import take_callbacks
+from .._core.retry import Failure, Retry
+from .._functions import TimerFunction, find, find_or_none
 from .._worker.current import current_timer
+from .._worker.transaction import AttemptTransaction
 from ..models import TimerHost, TimerJob
-from ..models._scopes import row_of
+from ..models._handlers import call_handler, failure_handlers_of
+from ..models._scopes import key_of_scope, model_of, row_of
+
+#: Gives the event to a row or a text key.
+_Receiver = Callable[[Any], Answer | None]
 
 
 class ModelDelivery(DeliveryBackend):
-    """Delivers to the `TimerHost` row that the scope names, under that row's lock."""
+    """Delivers to the row that the scope names, under that row's lock."""
 
     def deliver(self, scope: str, effect: SendDelayed) -> Answer:
-        job = current_timer()
-        timers_database = (job and job._state.db) or router.db_for_write(TimerJob)
-        rows = row_of(scope, timers_database, TimerHost)
-        if rows.db == timers_database:
-            with transaction.atomic(rows.db, savepoint=False):
-                return self._hand_over(rows, job, scope, effect)
-        # A host on another database gets a transaction there, which commits before the timer's.
-        with transaction.atomic(rows.db):
-            earlier_callbacks = len(connections[rows.db].run_on_commit)
-            answer = self._hand_over(rows, job, scope, effect)
-            callbacks = take_callbacks(connections[rows.db], earlier_callbacks)
-            if not isinstance(answer, Delivered | Discarded):
-                transaction.set_rollback(True, using=rows.db)
-                return answer
-        # They wait for the timer's commit, or one that raised would have the delivery repeated.
-        for callback in callbacks:
-            transaction.on_commit(callback, using=timers_database)
-        return answer
+        job, event = current_timer(), fired_event(scope, effect)
+        database = (job and job._state.db) or router.db_for_write(TimerJob)
+        failure = job.failure if job else None
+        if job and job._extras.is_function:
+            function = find(effect.event)
 
-    def _hand_over(
-        self, rows: QuerySet[Any], job: TimerJob | None, scope: str, effect: SendDelayed
-    ) -> Answer:
-        # The weaker lock still excludes every other writer, and lets foreign keys be checked.
-        no_key = connections[rows.db].features.has_select_for_no_key_update
-        host: TimerHost | None = next(iter(rows.order_by().select_for_update(no_key=no_key)), None)
-        if host is None:
-            return Discarded("terminated")
-        if (status := host.timer_status()) != "active":
-            return Discarded(status)
-        # Asked only now that the row is ours, so whoever locked it first has had their say.
-        if job and job.cancel_requested():
-            return Discarded("superseded")
-        answer = host.on_timer(fired_event(scope, effect))
-        return Delivered() if answer is None else answer
+            def call(target: object) -> Answer | None:
+                if failure:
+                    return call_handler(function._require_on_failure(), target, event, failure)
+                return call_handler(function, target, event)
+
+            if (key := key_of_scope(function.name, scope)) is not None:
+                return _hand_over(key, call)
+            return _to_row(row_of(scope, database), database, call)
+        rows = row_of(scope, database, TimerHost)
+        if failure:
+            return _to_row(rows, database, lambda host: host._on_timer_failure(event, failure))
+        return _to_row(rows, database, lambda host: host.on_timer(event))
+
+    def deliver_failure(self, scope: str, effect: SendDelayed, failure: Failure) -> Answer:
+        # Through `deliver`, so that whatever a subclass puts around it surrounds this too.
+        return self.deliver(scope, effect)
+
+    def get_retry(self, scope: str, event: str) -> Retry | None:
+        match _owner(scope, event):
+            case TimerFunction() as function:
+                return function.retry
+            case None:
+                return None
+            case host:
+                return host._timer_retry(event)
+
+    def has_failure_step(self, scope: str, event: str) -> bool:
+        match _owner(scope, event):
+            case TimerFunction() as function:
+                return function._on_failure is not None
+            case None:
+                return False
+            case host:
+                model: type = host
+                return event in failure_handlers_of(model)
+
+
+def _owner(scope: str, event: str) -> TimerFunction[Any] | type[TimerHost] | None:
+    """The function or the model that the current timer is for, if this process has it."""
+    if (job := current_timer()) and job._extras.is_function:
+        return find_or_none(event)
+    model = model_of(scope)
+    return model if model and issubclass(model, TimerHost) else None
+
+
+def _to_row(rows: QuerySet[Any], timers_database: str, receive: _Receiver) -> Answer:
+    if rows.db == timers_database:
+        with transaction.atomic(rows.db, savepoint=False):
+            return _hand_over(_locked(rows), receive)
+    # A row on another database gets a transaction there, which commits before the timer's.
+    with AttemptTransaction(connections[rows.db]) as on_other:
+        answer = _hand_over(_locked(rows), receive)
+        callbacks = on_other.take_callbacks()
+        if not isinstance(answer, Delivered | Discarded):
+            transaction.set_rollback(True, using=rows.db)
+            return answer
+    # They wait for the timer's commit, or one that raised would have the delivery repeated.
+    for callback in callbacks:
+        transaction.on_commit(callback, using=timers_database)
+    return answer
+
+
+def _locked(rows: QuerySet[Any]) -> Any:
+    # The weaker lock still excludes every other writer, and lets foreign keys be checked.
+    no_key = connections[rows.db].features.has_select_for_no_key_update
+    return next(iter(rows.order_by().select_for_update(no_key=no_key)), None)
+
+
+def _hand_over(target: Any, receive: _Receiver) -> Answer:
+    if target is None:
+        return Discarded("terminated")
+    if hasattr(target, "timer_status") and (status := target.timer_status()) != "active":
+        return Discarded(status)
+    # Asked only now that the row is locked, so that a cancel by whoever locked it first is seen.
+    if (job := current_timer()) and job.cancel_requested():
+        return Discarded("superseded")
+    answer = receive(target)
+    return Delivered() if answer is None else answer

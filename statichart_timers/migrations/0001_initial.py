@@ -4,15 +4,15 @@ from django.db import migrations, models
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 import statichart_timers.models._fields
-from statichart_timers._store import store_for
+from statichart_timers._store import routines
 
 
 def install(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
-    store_for(schema_editor.connection.alias).install()
+    routines.run(schema_editor.connection, routines.install_sql("0001_initial"))
 
 
 def uninstall(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
-    store_for(schema_editor.connection.alias).uninstall()
+    routines.run(schema_editor.connection, routines.uninstall_sql("0001_initial"))
 
 
 class Migration(migrations.Migration):

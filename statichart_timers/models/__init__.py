@@ -1,8 +1,9 @@
 """The timer itself, and the mixin that gives a model timers."""
 
-from ._handlers import timer_handler
-from ._host import HostTimers, TimerHost
+from ._handlers import failure_handler, timer_handler
+from ._host import TimerHost
 from ._job import TimerJob, TimerManager, TimerQuerySet
+from ._row_timers import HostTimers
 from ._states import State as TimerState
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "TimerManager",
     "TimerQuerySet",
     "TimerState",
+    "failure_handler",
     "timer_handler",
 ]
 

@@ -50,6 +50,11 @@ class Change:
         return self.reach
 
 
+# A suspension that meets a running occurrence is noted on it, and passes to the timer that follows.
+_RUNNING_IN_A_CHAIN = Q(state=State.EXECUTING, chain_id__isnull=False)
+#: Failed, and nobody has given it up yet.
+FAILED = Q(state=State.FAILED, dismissed_at=None)
+
 RETRY = Change(
     name="retry",
     make=lambda timers: timers.retry(),
@@ -61,6 +66,18 @@ RETRY = Change(
     consequence=gettext_lazy("A failed timer gets a new set of attempts, starting now."),
     done=ngettext_lazy("Retried %d timer.", "Retried %d timers."),
     skips={State.RETRYABLE: gettext_lazy("not failed, and waiting for a retry already")},
+)
+DISMISS = Change(
+    name="dismiss",
+    make=lambda timers: timers.dismiss(),
+    applies_to=FAILED,
+    participle="dismissed",
+    label=gettext_lazy("Dismiss"),
+    question=ngettext_lazy("Dismiss %d timer?", "Dismiss %d timers?"),
+    consequence=gettext_lazy(
+        "A dismissed timer is given up: it raises no alert, and can never be retried."
+    ),
+    done=ngettext_lazy("Dismissed %d timer.", "Dismissed %d timers."),
 )
 MAKE_DUE = Change(
     name="make_due",
@@ -75,7 +92,7 @@ MAKE_DUE = Change(
 SUSPEND = Change(
     name="suspend",
     make=lambda timers: timers.suspend(),
-    applies_to=Q(state__in=READY),
+    applies_to=Q(state__in=READY) | _RUNNING_IN_A_CHAIN & Q(suspended_at=None),
     participle="suspended",
     label=gettext_lazy("Suspend"),
     question=ngettext_lazy("Suspend %d timer?", "Suspend %d timers?"),
@@ -85,7 +102,7 @@ SUSPEND = Change(
 RESUME = Change(
     name="resume",
     make=lambda timers, **options: timers.resume(**options),
-    applies_to=Q(state=State.SUSPENDED),
+    applies_to=Q(state=State.SUSPENDED) | _RUNNING_IN_A_CHAIN & ~Q(suspended_at=None),
     participle="resumed",
     label=gettext_lazy("Resume"),
     question=ngettext_lazy("Resume %d timer?", "Resume %d timers?"),

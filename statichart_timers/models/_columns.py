@@ -7,6 +7,8 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from .._core.limits import MAX_NAME_LENGTH
+from .._payload import envelope
+from ._extras import Extras
 from ._fields import InstantField, NameField
 from ._states import State
 
@@ -35,7 +37,9 @@ class TimerColumns(models.Model):
     run_at: datetime = InstantField(_("next try at"))  # type: ignore[assignment]
     attempted_at = InstantField(_("last tried at"), null=True)
     suspended_at = InstantField(_("suspended at"), null=True)
+    resumed_at = InstantField(_("resumed at"), null=True)
     finished_at = InstantField(_("finished at"), null=True)
+    dismissed_at = InstantField(_("dismissed at"), null=True)
 
     # The rest of the effect.
     delay_ms = models.BigIntegerField()
@@ -45,14 +49,28 @@ class TimerColumns(models.Model):
     # The fence: a random number that names the running attempt. A counter could repeat after a
     # server crash, since a claim is not flushed to disk.
     claim = models.BigIntegerField(null=True)
-    # Its key was cancelled or armed again since. It is stored only for a timer that has failed.
+    # `retry()` leaves this failed timer alone: it was dismissed, or its key was cancelled or armed.
     superseded = models.BooleanField(default=False, db_default=False)
+    # The scope that it had before a rename. Its idempotency key is still made from that.
+    key_scope = NameField(max_length=MAX_NAME_LENGTH, null=True)
+    # A rule, a calendar and so on: see `_extras.py`.
+    extras = models.JSONField(null=True)
+    # A chain is a series, or a timer and its failure step. Only its newest timer has its id, and
+    # passes it to the one that follows. So a late cancel or a suspension can find that timer.
+    chain_id = models.BigIntegerField(null=True)
 
     #: True on the job that a replay returns: it was already stored, and nothing was changed.
     conflict = False
 
     class Meta:
         abstract = True
+
+    @property
+    def _extras(self) -> Extras:
+        # Release 1.0.0 leaves `extras` as it is when it arms an ordinary timer in this row's place.
+        if self.extras is None or envelope.is_version_1(self.payload):
+            return Extras()
+        return Extras(self.extras)
 
 
 Job = TypeVar("Job", bound=TimerColumns, covariant=True)

@@ -10,7 +10,7 @@ from .._store import clock, store_for
 from .._store.sqlite import as_text
 
 if TYPE_CHECKING:
-    _CharField = models.CharField[str, str]
+    _CharField = models.CharField[Any, Any]
     _DateTimeField = models.DateTimeField[Any, Any]
 else:
     _CharField, _DateTimeField = models.CharField, models.DateTimeField
@@ -53,6 +53,15 @@ class DatabaseNow(models.Func):
             return "STATEMENT_TIMESTAMP()", ()
         now = store_for(connection.alias).now()
         return compiler.compile(models.Value(now, self.output_field))
+
+
+class IndexedScope(models.Func):
+    """The scope, spelt as the partial indexes spell it: see the top of routines.sql."""
+
+    template = "SUBSTR(%(expressions)s, 1)"
+
+    def as_postgresql(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+        return self.as_sql(compiler, connection, template="SUBSTRING(%(expressions)s, 1)", **extra)
 
 
 class Elapsed(models.Func):

@@ -1,41 +1,105 @@
-"""The decorators that mark a model's methods, and finding the methods that they marked."""
+"""The decorators that mark a model's methods, and finding and calling the methods so marked."""
 
-from collections.abc import Callable
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+from asgiref.sync import async_to_sync
 
 from .._core.delivery import Answer
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
+from .._core.retry import Retry, checked_retry
 
-_Handler = TypeVar("_Handler", bound=Callable[..., Answer | None])
+Handler = Callable[..., Answer | Awaitable[Answer | None] | None]
+_Method = TypeVar("_Method", bound=Handler)
 
 
-def timer_handler(event: str) -> Callable[[_Handler], _Handler]:
-    """Make a `TimerHost` method the handler of `event`. Stack it for several events."""
+class _Mark(NamedTuple):
+    method: str
+    retry: Retry | None
+
+
+def timer_handler(event: str, *, retry: Retry | None = None) -> Callable[[_Method], _Method]:
+    """Make a `TimerHost` method the handler of `event`. Stack it for several events.
+
+    The method takes `(self, event)`, and may be `async def`. `retry` overrides the delivery's
+    settings for this event.
+    """
+    return _marker("timer_handler", event, checked_retry(retry))
+
+
+def failure_handler(event: str) -> Callable[[_Method], _Method]:
+    """Make a `TimerHost` method run once when a timer of `event` has failed for good.
+
+    The method takes `(self, event, failure)`. It runs under the row's lock, as a handler does.
+    """
+    return _marker("failure_handler", event, None)
+
+
+@cache
+def handlers_of(host: type) -> dict[str, str]:
+    """The name of the method that handles each event."""
+    return {event: mark.method for event, mark in _marks(host, "timer_handler").items()}
+
+
+@cache
+def failure_handlers_of(host: type) -> dict[str, str]:
+    return {event: mark.method for event, mark in _marks(host, "failure_handler").items()}
+
+
+@cache
+def retries_of(host: type) -> dict[str, Retry | None]:
+    return {event: mark.retry for event, mark in _marks(host, "timer_handler").items()}
+
+
+def call_handler(handler: Handler, *arguments: object) -> Answer | None:
+    """An async handler's ORM calls come back to this thread, and so join its transaction."""
+    answer = handler(*arguments)
+    if not inspect.isawaitable(answer):
+        return answer
+    tasks: list[Any] = []
+
+    async def wait() -> Answer | None:
+        tasks.append(asyncio.current_task())
+        return await answer
+
+    try:
+        return async_to_sync(wait)()
+    finally:
+        # A timeout interrupts this thread alone, and the handler must not run on without it.
+        for task in tasks:
+            if not task.done():
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+
+def _marker(decorator: str, event: str, retry: Retry | None) -> Callable[[_Method], _Method]:
     if callable(event):
-        raise InvalidTimer('event is missing: write @timer_handler("expire").')
+        raise InvalidTimer(f'event is missing: write @{decorator}("expire").')
     event = checked_name("event", event)
 
-    def mark(method: _Handler) -> _Handler:
-        method.__dict__["_timer_events"] = (*getattr(method, "_timer_events", ()), event)
+    def mark(method: _Method) -> _Method:
+        attribute = f"_{decorator}_events"
+        method.__dict__[attribute] = {**getattr(method, attribute, {}), event: retry}
         method.__dict__["alters_data"] = True
         return method
 
     return mark
 
 
-@cache
-def handlers_of(host: type) -> dict[str, str]:
+def _marks(host: type, decorator: str) -> dict[str, _Mark]:
     """A subclass may give an event to another method, or override the method by its name."""
-    handlers: dict[str, str] = {}
+    marks: dict[str, _Mark] = {}
     for base in reversed(host.__mro__):
-        own: dict[str, str] = {}
+        own: dict[str, _Mark] = {}
         for name, member in vars(base).items():
-            for event in getattr(member, "__dict__", {}).get("_timer_events", ()):
-                if own.setdefault(event, name) != name:
+            events = getattr(member, "__dict__", {}).get(f"_{decorator}_events", {})
+            for event, retry in events.items():
+                if own.setdefault(event, _Mark(name, retry)).method != name:
                     raise TypeError(
-                        f"{base.__name__}.{own[event]} and .{name} both handle {event!r}."
+                        f"{base.__name__}.{own[event].method} and .{name} both handle {event!r}."
                     )
-        handlers |= own
-    return handlers
+        marks |= own
+    return marks

@@ -11,9 +11,11 @@ from django.utils.translation import gettext_lazy as _
 from .._conf import config
 from .._core.effects import SendDelayed
 from .._core.limits import MAX_CALLER_ORDINAL, MAX_DELAY_MS
+from .._core.retry import Failure
 from .._core.states import FINISHED, INTERRUPTED, PENDING, READY
 from .._payload import envelope
 from .._store import clock, store_for
+from ..schedules import Cron, Every, WorkingHours
 from ._columns import TimerColumns
 from ._manager import BaseTimerManager
 from ._queryset import BaseTimerQuerySet
@@ -93,6 +95,24 @@ class TimerJob(TimerColumns):
                 condition=Q(state__in=INTERRUPTED),
                 name="statichart_timers_sidelined",
             ),
+            # For `arm(once=True)`, which asks whether a send id has ever been used.
+            models.Index(
+                _SCOPE,
+                "send_id",
+                "id",
+                condition=Q(finished_at__isnull=False),
+                name="statichart_timers_used",
+            ),
+            models.Index(
+                fields=["chain_id"],
+                condition=Q(chain_id__isnull=False),
+                name="statichart_timers_chain",
+            ),
+            models.Index(
+                fields=["dismissed_at"],
+                condition=Q(dismissed_at__isnull=False),
+                name="statichart_timers_dismissed",
+            ),
         ]
 
     def __str__(self) -> str:
@@ -102,28 +122,46 @@ class TimerJob(TimerColumns):
     @property
     def effect(self) -> SendDelayed:
         """What was scheduled, decoded afresh."""
-        data, caller_context = envelope.unpack(bytes(self.payload), config().codec)
-        return SendDelayed(
-            event=self.event,
-            delay_ms=min(self.delay_ms, MAX_DELAY_MS),  # `at` is checked by the caller's clock
-            send_id=self.send_id,
-            ordinal=self.ordinal,
-            data=data,
-            caller_context=caller_context,
-            id_from_author=self.id_from_author,
-        )
+        return self._effect_with(*envelope.unpack(bytes(self.payload), config().codec))
 
     @property
     def idempotency_key(self) -> str:
         """The dedup key as a UUID string: the same on every attempt, and safe in an HTTP header."""
         ordinal = str(self.ordinal)
-        if self.ordinal > MAX_CALLER_ORDINAL:
+        if abs(self.ordinal) > MAX_CALLER_ORDINAL:
             # `arm` counts with the table's ids, which `loaddata` sets back to the highest one left.
             # `dumpdata` keeps milliseconds.
             ordinal += f"@{clock.to_utc(self.created_at).isoformat(timespec='milliseconds')}"
-        return str(uuid.uuid5(_IDEMPOTENCY_NAMESPACE, f"{ordinal}:{self.scope}"))
+        return str(uuid.uuid5(_IDEMPOTENCY_NAMESPACE, f"{ordinal}:{self.key_scope or self.scope}"))
+
+    @property
+    def rule(self) -> Every | Cron | None:
+        """The rule of the series that this timer belongs to, if any."""
+        series = self._extras.series
+        return series.rule if series else None
+
+    @property
+    def calendar(self) -> WorkingHours | None:
+        """The working hours that it was armed with, if any."""
+        return self._extras.calendar
+
+    @property
+    def failure(self) -> Failure | None:
+        """If this timer is a failure step, the failure that it hands over."""
+        return self._extras.failure
 
     def cancel_requested(self) -> bool:
         """Whether a `cancel` or an `arm` has come while this timer was executing."""
         database = self._state.db or router.db_for_write(TimerJob)
-        return store_for(database).cancel_requested(self.pk)
+        return store_for(database).cancel_requested(self.pk, self.chain_id)
+
+    def _effect_with(self, data: object, caller_context: object) -> SendDelayed:
+        return SendDelayed(
+            event=self.event,
+            delay_ms=min(self.delay_ms, MAX_DELAY_MS),  # `at` is checked by the caller's clock
+            send_id=self.send_id,
+            ordinal=abs(self.ordinal),  # a timer that follows another is stored with a negative one
+            data=data,
+            caller_context=caller_context,
+            id_from_author=self.id_from_author,
+        )

@@ -1,4 +1,8 @@
 from django.db import models
+from django.db.models import Q
+from django.db.models.expressions import RawSQL
+
+from .._store.base import CANCELLED_LATE
 
 
 class LateCancel(models.Model):
@@ -8,17 +12,20 @@ class LateCancel(models.Model):
     """
 
     job_id = models.BigIntegerField(db_index=True)
+    # It also reaches whatever that attempt stored: see `chain_id` in `_columns.py`.
+    chain_id = models.BigIntegerField(null=True)
 
     objects = models.Manager["LateCancel"]()
 
     class Meta:
         default_permissions = ()
+        indexes = [models.Index(fields=["chain_id"], name="statichart_timers_late_chain")]
 
 
-def cancelled_late() -> models.Q:
-    """The timers for which a late cancel is on record.
+def cancelled_late() -> Q:
+    """The timers that a late cancel has reached.
 
-    An attempt can end before a late cancel commits. Until upkeep or a claim settles that
-    timer, its state says that it will be retried, though it never will.
+    An attempt can end before that cancel commits. Until upkeep or a claim settles it, the state of
+    the timer, or of the one that follows it, says that it will fire, though it never will.
     """
-    return models.Q(pk__in=LateCancel.objects.values("job_id"))
+    return Q(pk__in=RawSQL(CANCELLED_LATE, ()))

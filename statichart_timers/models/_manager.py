@@ -1,26 +1,33 @@
 """Scheduling, cancelling and counting."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.db import models, router
-from django.db.models import Count, Min
+from django.db.models import Count, Min, Q
 
 from .. import signals
 from .._conf import config
-from .._core.durations import Duration
+from .._core.durations import Duration, whole_milliseconds
 from .._core.effects import Cancel, SendDelayed
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
 from .._core.log import logger
+from .._payload import envelope
 from .._store import store_for
 from .._store.base import NewTimer, Row
-from ._arguments import deadline, distinct_scopes, new_timer
+from ..schedules import Cron, Every, WorkingHours
+from ._arguments import distinct_scopes, new_timer, timer_to_arm
 from ._changes import CANCEL
 from ._columns import Job
+from ._extras import Extras
+from ._late_cancel import cancelled_late
+from ._queryset import under_key
 from ._signals import send_cancelled, send_on_commit
+from ._states import State
+from ._timing import Timing
 
 _SCOPES_PER_QUERY = 500
 _UNTRIED: Row = {
@@ -29,7 +36,8 @@ _UNTRIED: Row = {
     "discard_status": "",
     "last_error": "",
     "superseded": False,
-    **dict.fromkeys(["attempted_at", "suspended_at", "finished_at", "claim"]),
+    **dict.fromkeys(["attempted_at", "suspended_at", "resumed_at", "finished_at", "dismissed_at"]),
+    **dict.fromkeys(["claim", "key_scope", "extras", "chain_id"]),
 }
 
 
@@ -76,6 +84,8 @@ class BaseTimerManager(models.Manager[Job]):
         *,
         after: Duration | None = None,
         at: datetime | None = None,
+        every: Every | Cron | Duration | None = None,
+        calendar: WorkingHours | None = None,
         send_id: str | None = None,
         data: Any = None,
         caller_context: Any = None,
@@ -84,28 +94,13 @@ class BaseTimerManager(models.Manager[Job]):
     ) -> Job:
         """Make this the one pending timer under `send_id`, which defaults to `event`.
 
+        It is due `after` a duration, or `at` an instant. `every` makes it a series. Under a
+        `calendar`, `after` and `every` are working time.
         With `once`, any timer stored under `send_id` is returned instead, as a conflict.
         """
-        delay_ms, at = deadline(after, at)
-        effect = SendDelayed(
-            event=event,
-            delay_ms=delay_ms,
-            send_id=event if send_id is None else send_id,
-            ordinal=1,  # the store mints the real one
-            data=data,
-            caller_context=caller_context,
-        )
-        timer = new_timer(scope, effect, config().delivery(delivery))
-        database = self.db
-        while True:
-            row, cancelled = store_for(database).arm(timer, at, bool(once))
-            if row:
-                send_cancelled(self, cancelled)
-                return self._scheduled(timer, row, database)
-            stored = self.filter(scope=timer.scope, send_id=timer.send_id).order_by("pk").last()
-            if stored:  # or else it was pruned just now
-                stored.conflict = True
-                return stored
+        timing = Timing(after, at, every, calendar)
+        timer = timer_to_arm(scope, event, send_id, data, caller_context, delivery)
+        return self._arm(timer, timing, bool(once), Extras())
 
     def cancel(self, scope: str, send_id: Cancel | str) -> int:
         """Cancel every pending timer under `(scope, send_id)`, and return how many."""
@@ -117,12 +112,18 @@ class BaseTimerManager(models.Manager[Job]):
 
     def pending_for(self, scopes: Iterable[str]) -> dict[str, int]:
         """How many timers `cancel` could reach in each scope, zeros included."""
-        return self._per_scope(scopes, self.filter(CANCEL.reach), Count("*"), default=0)
+        return self._per_scope(
+            scopes, lambda some: Q(scope__in=some) & CANCEL.reach, Count("*"), default=0
+        )
 
     def due_for(self, scopes: Iterable[str], send_id: str) -> dict[str, datetime | None]:
         """When each scope's first pending timer under `send_id` is due."""
-        timers = self.filter(CANCEL.reach, send_id=checked_name("send_id", send_id))
-        return self._per_scope(scopes, timers, Min("due_at"), default=None)
+        send_id = checked_name("send_id", send_id)
+        # "Pending" without the list of states, which would let the planner pick a slower index.
+        pending = ~Q(state=State.EXECUTING) & ~cancelled_late()
+        return self._per_scope(
+            scopes, lambda some: under_key(some, send_id) & pending, Min("due_at"), default=None
+        )
 
     async def aschedule(self, scope: str, effect: SendDelayed, *, delivery: str = "default") -> Job:
         return await sync_to_async(self.schedule)(scope, effect, delivery=delivery)
@@ -143,6 +144,34 @@ class BaseTimerManager(models.Manager[Job]):
 
     async def adue_for(self, scopes: Iterable[str], send_id: str) -> dict[str, datetime | None]:
         return await sync_to_async(self.due_for)(scopes, send_id)
+
+    def _arm(self, timer: NewTimer, timing: Timing, once: bool, extras: Extras) -> Job:
+        database, at = self.db, timing.at
+        if not timing.is_plain:
+            # First, because an `at` that was right for the first call may be too old by now.
+            if once and (stored := self._newest(timer)):
+                return stored
+            at, series = timing.first(store_for(database).now())
+            extras = extras.with_calendar(timing.calendar).with_series(series)
+        elif timing.after is not None:
+            timer = timer._replace(delay_ms=whole_milliseconds(timing.after))
+        if extras.stored:
+            timer = timer._replace(payload=envelope.as_version_2(timer.payload))
+        while True:
+            row, cancelled = store_for(database).arm(timer, at, once, extras.stored)
+            if row:
+                send_cancelled(self, cancelled)
+                return self._scheduled(timer, {**row, "extras": extras.stored}, database)
+            if stored := self._newest(timer):  # or else it was pruned just now
+                return stored
+
+    def _newest(self, timer: NewTimer) -> Job | None:
+        """The newest timer under this one's scope and send id, as a conflict."""
+        job_id = store_for(self.db).newest(timer.scope, timer.send_id)
+        stored = self.filter(pk=job_id).first() if job_id else None
+        if stored:
+            stored.conflict = True
+        return stored
 
     def _schedule(self, timer: NewTimer) -> Job:
         database = self.db
@@ -185,13 +214,13 @@ class BaseTimerManager(models.Manager[Job]):
     def _per_scope(
         self,
         scopes: Iterable[str],
-        timers: models.QuerySet[Job],
+        among: Callable[[list[str]], Q],
         figure: models.Aggregate,
         default: Any,
     ) -> dict[str, Any]:
         asked = distinct_scopes(scopes)
         figures = dict.fromkeys(asked, default)
         for start in range(0, len(asked), _SCOPES_PER_QUERY):
-            some = timers.filter(scope__in=asked[start : start + _SCOPES_PER_QUERY])
+            some = self.filter(among(asked[start : start + _SCOPES_PER_QUERY]))
             figures.update(some.order_by().values_list("scope").annotate(figure=figure))
         return figures

@@ -11,7 +11,7 @@ from django.db import models, router
 
 from .._core.errors import InvalidTimer
 from . import _tenancy
-from ._job import TimerJob
+from ._job import TimerJob, TimerManager
 from ._keys import key_to_text, text_to_key
 
 _BAD_KEY = (ArithmeticError, SyntaxError, TypeError, ValidationError, ValueError)
@@ -19,7 +19,7 @@ _BAD_KEY = (ArithmeticError, SyntaxError, TypeError, ValidationError, ValueError
 
 def scope_of(row: models.Model) -> str:
     """The concrete model and the primary key of any saved row."""
-    return scope_of_pk(type(row), row.pk, row._state.db)
+    return scope_of_pk(row.__class__, row.pk, row._state.db)
 
 
 def scope_of_pk(model: type[models.Model], pk: Any, database: str | None = None) -> str:
@@ -35,6 +35,21 @@ def scope_of_pk(model: type[models.Model], pk: Any, database: str | None = None)
             f"scope needs a primary key that a {model.__name__} can have, not {pk!r}."
         ) from error
     return f"{_tenancy.current.prefix_for(model)}{model._meta.label_lower}:{key}"
+
+
+def manager_for(row: models.Model) -> TimerManager:
+    """The manager of the database that holds this row's timers."""
+    model = row.__class__  # `type()` would not see through a lazy `request.user`
+    database = router.db_for_write(model, instance=row)
+    if database == router.db_for_write(model):
+        return TimerJob.objects
+    if database == router.db_for_write(TimerJob):
+        raise InvalidTimer(
+            f"scope {scope_of(row)!r} would name another row: this one is on {database!r}, "
+            f"whose timers go to the {model.__name__} rows on {router.db_for_write(model)!r}."
+        )
+    # A row that was put on another database keeps its timers beside it.
+    return TimerJob.objects.db_manager(database)
 
 
 def scope_of_key(function: str, key: str) -> str:

@@ -15,8 +15,9 @@ pytestmark = pytest.mark.sqlite
 PACKAGE = ROOT / "statichart_timers"
 # A release may add to this, and never take away.
 PUBLIC = {
-    "": "Cancel CorruptPayload Delivered DeliveryBackend DeliveryTimeout Discarded Event "
-    "InvalidTimer SendDelayed Snooze WorkerLost current_timer fired_event parse_duration",
+    "": "Cancel CorruptPayload Delivered DeliveryBackend DeliveryTimeout Discarded Event Failure "
+    "InvalidTimer Retry SendDelayed Snooze TimerFunction WorkerLost current_timer fired_event "
+    "parse_duration timer_function",
     ".admin": "TimerHostAdminMixin TimerJobAdmin",
     ".apps": "StatichartTimersConfig",
     ".backoff": "exponential",
@@ -30,7 +31,8 @@ PUBLIC = {
     ".contrib.tenants": "",
     ".contrib.tenants.apps": "TimerTenantsConfig",
     ".deliveries": "ModelDelivery Session SessionDelivery sessions",
-    ".models": "HostTimers TimerHost TimerJob TimerManager TimerQuerySet TimerState timer_handler",
+    ".models": "HostTimers TimerHost TimerJob TimerManager TimerQuerySet TimerState "
+    "failure_handler timer_handler",
     ".schedules": "Cron Every WorkingHours",
     ".operations": "RenameChartState RenameTimerEvent RenameTimerHost",
     ".signals": "timer_cancelled timer_delivered timer_discarded timer_failed timer_rescued "
@@ -44,7 +46,7 @@ LAYERS = [
     "_payload _conf backoff signals schedules",
     "_store",
     "models",
-    "_worker _operating status __init__",
+    "_worker _functions _operating status __init__",
     "deliveries testing broker _cluster _checks migrations",
     "contrib operations admin apps _pytest_plugin",
     "management",

@@ -1,0 +1,60 @@
+"""The transaction of an attempt. No other module touches Django's private transaction state.
+
+`tests/release/test_contracts.py` holds each fact about Django that this file leans on.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, Self
+
+from django.db import transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+Callback = Callable[[], object]
+
+
+class AttemptTransaction:
+    """`atomic()`, made safe against whatever a delivery does inside it."""
+
+    def __init__(self, connection: BaseDatabaseWrapper) -> None:
+        self._connection = connection
+        # A test's transaction may have callbacks of its own. They are not ours to take.
+        self._earlier_callbacks = len(connection.run_on_commit)
+
+    def __enter__(self) -> Self:
+        connection = self._connection
+        with ExitStack() as stack:
+            # `close_old_connections()` would close the connection under us, and django-q2's ORM
+            # broker calls it in `async_task()`. An attribute of the instance hides the method.
+            if "close_if_unusable_or_obsolete" not in vars(connection):
+                vars(connection)["close_if_unusable_or_obsolete"] = lambda: None
+                stack.callback(vars(connection).pop, "close_if_unusable_or_obsolete")
+            stack.enter_context(transaction.atomic(connection.alias))
+            self._exit = stack.pop_all()
+        self._depth = len(connection.atomic_blocks), len(connection.savepoint_ids)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._exit.__exit__(*error)
+
+    def require_unbroken(self) -> None:
+        """Raise if the delivery swallowed a database error, so that it cannot commit."""
+        self._connection.validate_no_broken_transaction()
+
+    def end_delivery(self) -> list[Callback]:
+        """Put Django's state back as it was before the delivery, and return its callbacks.
+
+        The caller then keeps the delivery's writes, or rolls them back to the store's savepoint.
+        """
+        connection = self._connection
+        # A timeout can interrupt the exit from an inner `atomic()`.
+        del connection.atomic_blocks[self._depth[0] :], connection.savepoint_ids[self._depth[1] :]
+        connection.needs_rollback = False
+        return self.take_callbacks()
+
+    def take_callbacks(self) -> list[Callback]:
+        """Take the new `on_commit` callbacks, so that Django does not run them."""
+        waiting = self._connection.run_on_commit
+        callbacks = [callback for _, callback, _ in waiting[self._earlier_callbacks :]]
+        del waiting[self._earlier_callbacks :]
+        return callbacks

@@ -1,0 +1,94 @@
+"""The `extras` column: what makes a timer more than a single event at a fixed time.
+
+This is a stored format. An ordinary timer has NULL. Any other has a JSON object with `"v": 1`, and
+those of these keys that apply:
+
+- `"series"`: its `rule`, and the `occurrence`, `number` and `suspensions` of `Series`;
+- `"calendar"`: its working hours;
+- `"function"`: true if its event is the name of a timer function;
+- `"failure"`: the fields of `Failure`, if it is a failure step.
+"""
+
+from dataclasses import asdict
+from datetime import datetime
+from functools import cached_property
+from typing import Any, cast
+
+from django.core.exceptions import ImproperlyConfigured
+
+from .._core.retry import Failure
+from ..schedules import WorkingHours
+from ..schedules._series import Series
+from ..schedules._stored import Rule, from_data, to_data
+
+VERSION = 1
+
+
+class Extras:
+    """Each part is read when it is first used, so one that cannot be read spoils no other."""
+
+    def __init__(self, stored: dict[str, Any] | None = None) -> None:
+        #: The column's value.
+        self.stored = stored
+
+    @cached_property
+    def series(self) -> Series | None:
+        if (series := self._part("series")) is None:
+            return None
+        instant = datetime.fromisoformat
+        return Series(
+            cast(Rule, from_data(series["rule"])),
+            self.calendar,
+            instant(series["occurrence"]),
+            series["number"],
+            tuple((instant(start), instant(end)) for start, end in series["suspensions"]),
+        )
+
+    @cached_property
+    def calendar(self) -> WorkingHours | None:
+        calendar = self._part("calendar")
+        return None if calendar is None else cast(WorkingHours, from_data(calendar))
+
+    @property
+    def is_function(self) -> bool:
+        return bool(self._part("function"))
+
+    @property
+    def failure(self) -> Failure | None:
+        failure = self._part("failure")
+        return None if failure is None else Failure(**failure)
+
+    def with_series(self, series: Series | None) -> "Extras":
+        return self._with(
+            series=series
+            and {
+                "rule": to_data(series.rule),
+                "occurrence": series.occurrence.isoformat(),
+                "number": series.number,
+                "suspensions": [[a.isoformat(), b.isoformat()] for a, b in series.suspensions],
+            }
+        )
+
+    def with_calendar(self, calendar: WorkingHours | None) -> "Extras":
+        return self._with(calendar=calendar and to_data(calendar))
+
+    def with_function(self) -> "Extras":
+        return self._with(function=True)
+
+    def with_failure(self, failure: Failure | None) -> "Extras":
+        return self._with(failure=failure and asdict(failure))
+
+    def _part(self, key: str) -> Any:
+        if self.stored is None:
+            return None
+        if self.stored["v"] != VERSION:
+            raise ImproperlyConfigured(
+                f"The timer's extras have format version {self.stored['v']!r}. "
+                "Upgrade statichart_timers here."
+            )
+        return self.stored.get(key)
+
+    def _with(self, **parts: object) -> "Extras":
+        merged = {"v": VERSION, **(self.stored or {}), **parts}
+        stored = {key: part for key, part in merged.items() if part is not None}
+        return Extras(stored if len(stored) > 1 else None)

@@ -1,0 +1,113 @@
+"""`order.timers`: the calls on the timers of one row."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from asgiref.sync import sync_to_async
+
+from .._core.durations import Duration
+from .._core.effects import Cancel
+from .._core.limits import checked_name
+from .._store import store_for
+from . import _moving
+from ._arguments import timer_to_arm
+from ._extras import Extras
+from ._job import TimerJob, TimerManager, TimerQuerySet
+from ._queryset import under_key
+from ._timing import Timing
+
+
+class HostTimers:
+    """The timers of one row: `order.timers`. Each call has an async twin, such as `aarm`."""
+
+    def __init__(self, scope: str, manager: TimerManager, delivery: str = "default") -> None:
+        self._scope = scope
+        self._manager = manager
+        self._delivery = delivery
+
+    def arm(
+        self,
+        event: str,
+        *,
+        after: Duration | None = None,
+        at: datetime | None = None,
+        **options: Any,
+    ) -> TimerJob:
+        """`TimerJob.objects.arm` for this row. `delivery` defaults to its `timer_delivery`."""
+        options.setdefault("delivery", self._delivery)
+        return self._manager.arm(self._scope, event, after=after, at=at, **options)
+
+    def cancel(self, send_id: Cancel | str) -> int:
+        """Cancel what is pending under `send_id`, and return how many. It ends a series."""
+        return self._manager.cancel(self._scope, send_id)
+
+    def due_at(self, send_id: str) -> datetime | None:
+        """When the first pending timer under `send_id` is due, or `None` if there is none."""
+        return self._manager.due_for([self._scope], send_id)[self._scope]
+
+    def remaining(self, send_id: str) -> timedelta | None:
+        """The time until `due_at`, never below zero. Under a calendar it is working time.
+
+        It stands still while the timer is suspended.
+        """
+        job = self._under(send_id).pending().order_by("due_at").first()
+        return _moving.remaining(job, store_for(self._manager.db).now()) if job else None
+
+    def suspend(self, send_id: str) -> int:
+        """Keep what is pending under `send_id` from firing, and return how many."""
+        return self._under(send_id).suspend()
+
+    def resume(self, send_id: str, *, keep_remaining: bool = False) -> int:
+        """Undo `suspend`. With `keep_remaining`, the time that was left starts again from now."""
+        return self._under(send_id).resume(keep_remaining=keep_remaining)
+
+    def reschedule(
+        self, send_id: str, *, at: datetime | None = None, by: Duration | None = None
+    ) -> int:
+        """Move what is pending under `send_id` to `at`, or `by` a duration such as `"-2h"`."""
+        return self._under(send_id).reschedule(at=at, by=by)
+
+    def all(self) -> TimerQuerySet:
+        """This row's timers, in every state."""
+        return self._manager.filter(scope=self._scope)
+
+    async def aarm(self, event: str, **options: Any) -> TimerJob:
+        return await sync_to_async(self.arm)(event, **options)
+
+    async def acancel(self, send_id: Cancel | str) -> int:
+        return await sync_to_async(self.cancel)(send_id)
+
+    async def adue_at(self, send_id: str) -> datetime | None:
+        return await sync_to_async(self.due_at)(send_id)
+
+    async def aremaining(self, send_id: str) -> timedelta | None:
+        return await sync_to_async(self.remaining)(send_id)
+
+    async def asuspend(self, send_id: str) -> int:
+        return await sync_to_async(self.suspend)(send_id)
+
+    async def aresume(self, send_id: str, *, keep_remaining: bool = False) -> int:
+        return await sync_to_async(self.resume)(send_id, keep_remaining=keep_remaining)
+
+    async def areschedule(
+        self, send_id: str, *, at: datetime | None = None, by: Duration | None = None
+    ) -> int:
+        return await sync_to_async(self.reschedule)(send_id, at=at, by=by)
+
+    def _arm_function(
+        self,
+        name: str,
+        send_id: str,
+        *,
+        data: Any = None,
+        caller_context: Any = None,
+        delivery: str | None = None,
+        once: bool = False,
+        **when: Any,
+    ) -> TimerJob:
+        timing, delivery = Timing(**when), delivery or self._delivery
+        timer = timer_to_arm(self._scope, name, send_id, data, caller_context, delivery)
+        return self._manager._arm(timer, timing, bool(once), Extras().with_function())
+
+    def _under(self, send_id: str) -> TimerQuerySet:
+        return self._manager.filter(under_key([self._scope], checked_name("send_id", send_id)))
