@@ -33,6 +33,7 @@ def chart():
 class Migration(migrations.Migration):
     atomic = {atomic}
     dependencies = {dependencies}
+    run_before = {before}
     operations = [{operations}]
 """
 MODELS = [
@@ -55,11 +56,14 @@ class Apps:
             (folder / app / "migrations/__init__.py").touch()
         self.add(*MODELS)
 
-    def add(self, *operations, app="store", atomic=True):
+    def add(self, *operations, app="store", atomic=True, before=()):
         """Write the app's next migration. It depends on every earlier one."""
         name = f"{int(self._last.get(app, '0')[:4]) + 1:04}_step"
         source = MIGRATION.format(
-            atomic=atomic, dependencies=list(self._last.items()), operations=", ".join(operations)
+            atomic=atomic,
+            before=before,
+            dependencies=list(self._last.items()),
+            operations=", ".join(operations),
         )
         (self.folder / app / f"migrations/{name}.py").write_text(source)
         self._last[app] = name

@@ -1,0 +1,144 @@
+import pytest
+from django.db import connection
+from django_q.models import OrmQ
+from django_q.tasks import async_task
+from django_tenants.utils import tenant_context
+
+from statichart_timers.models import TimerJob
+from statichart_timers.signals import timer_delivered, timer_failed
+from statichart_timers.testing import TimerClock
+from tests.support.processes import Cluster
+from tests.support.sql import sql
+from tests.support.timers import fire, fresh, wait_for_state
+from tests.support.waiting import wait_until
+
+from .customers.models import Plan, Sighting, note_schema
+from .fixtures import arm_order, new_tenant, note_of
+from .shop.models import Invoice, Ticket
+
+WAYS_TO_GO_WRONG = ["raises", "bad query", "slow query", "slow code", "wanders off"]
+
+
+def sightings():
+    return list(Sighting.objects.order_by("pk").values_list("what", "believed", "actual"))
+
+
+def test_one_cluster_serves_tenants_whose_rows_have_the_same_keys(acme, globex):
+    for tenant in acme, globex:
+        arm_order(tenant, data=tenant.schema_name)
+        with tenant_context(tenant):
+            invoice, ticket = Invoice.objects.create(pk=1), Ticket.objects.create(pk=1)
+    with tenant_context(globex):  # which must not cancel acme's timers
+        invoice.pay(), invoice.save(), ticket.send("answer")
+    assert TimerJob.objects.pending().count() == 4
+    TimerJob.objects.all().make_due()
+
+    with Cluster().ready():
+        wait_until(lambda: TimerJob.objects.filter(state="delivered").count() == 4, timeout=60)
+
+    for tenant, states in (acme, ("overdue", "escalated")), (globex, ("paid", "answered")):
+        assert note_of(tenant) == f"{tenant} in {tenant}.test;"
+        with tenant_context(tenant):
+            assert (Invoice.objects.get().state, Ticket.objects.get().chart_states) == states
+
+
+def test_a_delivery_that_goes_wrong_leaves_nothing_else_in_its_schema(acme, globex):
+    """One worker takes them in turn: a failure, another tenant, and the public schema."""
+    plan, failing = Plan.objects.create(), []
+    for way in WAYS_TO_GO_WRONG:
+        failing.append(arm_order(acme, "go wrong", data=way, send_id=way, delivery="hasty"))
+    TimerJob.objects.all().suspend()
+
+    with Cluster(q={"workers": 1}).ready():
+        for job in failing:
+            others = [arm_order(globex, "look", "1h"), plan.timers.arm("review", after="1h")]
+            TimerJob.objects.filter(pk=job.pk).resume()
+            wait_until(lambda job=job: fresh(job).attempts)
+            TimerJob.objects.filter(pk__in=[each.pk for each in others]).make_due()
+            wait_for_state(job, "failed")
+            for other in others:
+                wait_for_state(other, "delivered")
+        async_task(note_schema, "task")
+        wait_until(lambda: Sighting.objects.filter(what="task") and not OrmQ.objects.exists())
+
+    expected = [("delivery", "globex"), ("callback", "globex"), ("review", "public")] * 5
+    assert sorted(sightings()) == sorted((w, s, s) for w, s in [*expected, ("task", "public")])
+    assert note_of(acme) == ""
+
+
+@pytest.mark.parametrize("way", ["raises", "bad query", "wanders off"])
+def test_the_same_tenants_next_delivery_is_in_its_schema_after_a_rollback(acme, way):
+    failing = arm_order(acme, "go wrong", data=way)
+    arm_order(acme, "look")
+    fire()
+    assert fresh(failing).state == "retryable"
+    assert sightings() == [("delivery", "acme", "acme"), ("callback", "acme", "acme")]
+    assert connection.schema_name == "public"
+
+
+@pytest.mark.parametrize(("signal", "event"), [(timer_delivered, "expire"), (timer_failed, "none")])
+def test_receivers_run_in_the_timers_schema(acme, signal, event):
+    def receiver(**_):
+        note_schema("receiver")
+
+    arm_order(acme, event)
+    signal.connect(receiver)
+    try:
+        fire()
+    finally:
+        signal.disconnect(receiver)
+    assert sightings() == [("receiver", "acme", "acme")]
+
+
+def test_a_shared_row_has_one_timer_whichever_tenant_arms_it(acme, globex):
+    plan = Plan.objects.create()
+    for tenant in acme, globex:
+        with tenant_context(tenant):
+            assert plan.timers.arm("review", after="0s").scope == "customers.plan:1"
+    with tenant_context(acme):
+        fire()
+        assert connection.tenant is acme
+    assert sightings() == [("review", "public", "public")]
+
+
+def test_the_test_clock_delivers_each_timer_in_its_schema(acme, globex):
+    with TimerClock() as clock, tenant_context(acme):
+        arm_order(acme, after="1d", data="a"), arm_order(globex, after="2d", data="g")
+        clock.advance("2d")
+    assert (note_of(acme), note_of(globex)) == ("a in acme.test;", "g in globex.test;")
+
+
+@pytest.mark.parametrize("dropped", ["both", "row", "schema"])
+def test_a_dropped_tenants_timers_are_discarded(acme, dropped):
+    tenant = new_tenant(f"without_{dropped}")
+    job, other = arm_order(tenant, "look"), arm_order(acme)
+    if dropped == "schema":
+        sql(f"DROP SCHEMA {tenant} CASCADE")
+    else:
+        tenant.delete(force_drop=dropped == "both")
+    fire()
+    assert (fresh(job).state, fresh(other).state, sightings()) == ("discarded", "delivered", [])
+
+
+def test_a_new_tenant_does_not_inherit_the_timers_of_a_dropped_one():
+    job = arm_order(first := new_tenant("again"), data="old")
+    first.delete(force_drop=True)
+    arm_order(second := new_tenant("again"), send_id="another", data="new")
+    fire()
+    assert (fresh(job).state, note_of(second)) == ("discarded", "new in again.test;")
+
+
+def test_a_schema_may_have_any_name_that_django_tenants_takes():
+    job = arm_order(tenant := new_tenant("A/b:c é"), data="odd")
+    assert job.scope == "tenant=A%2Fb%3Ac é/shop.order:1"
+    fire()
+    assert note_of(tenant) == "odd in A/b:c é.test;"
+
+
+def test_a_timer_that_names_no_tenant_is_retried_and_says_why(acme):
+    arm_order(acme, after="1h")
+    job = TimerJob.objects.arm("shop.order:1", "expire", after="0s")
+    with tenant_context(acme):
+        fire()
+    assert (fresh(job).state, note_of(acme)) == ("retryable", "")
+    assert "names no tenant" in fresh(job).last_error

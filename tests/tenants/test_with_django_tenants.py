@@ -1,0 +1,54 @@
+"""django-tenants needs settings of its own, so the `cases_` files run in a pytest of their own.
+
+By hand: TEST_DATABASE=postgresql pytest --ds tests.tenants.settings tests/tenants/cases_*.py
+"""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from django.core.checks import run_checks
+
+from tests.conftest import installed
+from tests.support.processes import ROOT
+from tests.support.servers import PostgreSQL
+
+
+@pytest.mark.postgresql
+@pytest.mark.parametrize(
+    ("cases", "limit_set_calls"),
+    [
+        ("cases_*.py", "1"),
+        ("cases_delivering.py", "0"),
+    ],
+)
+@pytest.mark.slow
+def test_the_cases_pass(cases, limit_set_calls):
+    """With TENANT_LIMIT_SET_CALLS, django-tenants trusts its memory of the search path."""
+    installed(PostgreSQL)
+    files = sorted(ROOT.glob(f"tests/tenants/{cases}"))
+    assert files
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "--ds", "tests.tenants.settings", *files],
+        cwd=ROOT,
+        env={**os.environ, "TENANT_LIMIT_SET_CALLS": limit_set_calls},
+        text=True,
+        capture_output=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.once
+def test_a_project_with_django_tenants_and_without_our_app_is_told_what_to_add(
+    settings, monkeypatch
+):
+    def warnings():
+        return [each for each in run_checks(tags=["statichart_timers"]) if "W401" in each.id]
+
+    assert warnings() == []
+    monkeypatch.setitem(settings.DATABASES["other"], "ENGINE", "django_tenants.postgresql_backend")
+    [warning] = warnings()
+    assert not warning.is_serious()
+    assert "Add 'statichart_timers.contrib.tenants' to SHARED_APPS" in warning.hint
