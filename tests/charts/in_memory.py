@@ -5,10 +5,24 @@ from contextlib import suppress
 
 from statemachine import event_data
 from statemachine.engines import sync
+from statemachine.graph import iterate_states
+from statemachine.io import load
+
+from statichart_timers.contrib.statemachine._scxml._engine import StandardEngine
 
 
 class Idle(BaseException):
     """The engine would now sleep until its next delayed event."""
+
+
+def load_in_standard_order(path, trusted):
+    """The library's own class for a file, but for the order of its states: see test_standard.py."""
+    chart, text = load(path, trusted=trusted), path.read_text()
+    for state in iterate_states(chart.states):
+        state.document_order = text.index(f' id="{state.id}"')
+    chart.start_configuration_values = [chart.initial_state.id]
+    chart._get_engine = lambda machine: StandardEngine(machine)
+    return chart
 
 
 class InMemory:

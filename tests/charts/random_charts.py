@@ -11,7 +11,8 @@ class RandomChart:
         self.body = (
             '<datamodel><data id="fuel" expr="40"/><data id="trace" expr="[]"/>'
             '<data id="last"/><data id="handle" expr="\'none\'"/><data id="wait" expr="\'3s\'"/>'
-            f"</datamodel>{''.join(map(self._write, trees))}<final id='end'/>"
+            f"</datamodel>{''.join(map(self._write, trees))}"
+            '<final id="end"/>'
         )
 
     def _tree(self, depth, region=False):
@@ -34,8 +35,9 @@ class RandomChart:
     def _write(self, tree):
         tag, name, children, extra = tree
         transitions = "".join(self._transition() for _ in range(self.random.randint(1, 3)))
+        initial = f' initial="{children[0][1]}"' if extra else ""
         return (
-            f'<{tag} id="{name}"><onentry>{_trace(repr(name))}{self._content()}</onentry>'
+            f'<{tag} id="{name}"{initial}><onentry>{_trace(repr(name))}{self._content()}</onentry>'
             f"<onexit>{self._content()}</onexit>{transitions}"
             f"{''.join(map(self._write, children))}{extra}</{tag}>"
         )

@@ -81,3 +81,44 @@ def test_a_renamed_state_is_a_clear_error_and_the_timer_is_retried(start, scxml,
     type(row).objects.in_state("waiting").update(chart_states="pending")
     assert [job.state for job in timer_clock.advance("1m")] == ["delivered"]
     assert type(row).objects.get().active_states == {"end"}
+
+
+WAITING = """<datamodel><data id="tries" expr="1"/>{data}</datamodel>
+    <state id="a">{nested}<onentry><send event="t" delay="1m"/></onentry>
+      <transition event="retry"><assign location="tries" expr="tries + 1"/></transition>
+      <transition event="t" cond="{cond}" target="end"/></state><final id="end"/>"""
+
+
+@pytest.mark.parametrize("where", ["data", "nested"])
+@pytest.mark.parametrize(
+    ("item", "value"),
+    [
+        ('<data id="limit" expr="3"/>', 3),
+        ('<data id="limit" expr="tries + 10"/>', 12),
+        ('<data id="limit">[3]</data>', [3]),
+        ('<data id="limit"/>', None),
+    ],
+)
+def test_a_data_item_that_a_deploy_adds_gets_its_declared_value(
+    item, value, where, start, scxml, timer_clock
+):
+    parts = {"data": "", "nested": "", "cond": "True"}
+    row = start(path := scxml(WAITING.format(**parts)))
+    row.send("retry")
+    parts[where] = item if where == "data" else f"<datamodel>{item}</datamodel>"
+    parts["cond"] = f"limit == {value}"
+    path.write_text(scxml(WAITING.format(**parts)).read_text())
+    timer_clock.advance("1m")
+    row.refresh_from_db()
+    assert (row.active_states, row.datamodel) == ({"end"}, {"tries": 2, "limit": value})
+
+
+def test_a_new_data_item_that_fails_is_an_error_event_and_no_script_runs_again(start, scxml):
+    body = """<datamodel><data id="runs" expr="0"/>{}</datamodel><script>runs += 1</script>
+        <state id="a"><transition event="error.execution" target="b"/></state><state id="b"/>"""
+    row = start(path := scxml(body.format("")), trusted=True)
+    added = '<data id="bad" expr="1 / 0"/><data id="me" expr="_sessionid"/>'
+    path.write_text(scxml(body.format(added)).read_text())
+    row.send("anything")
+    assert row.active_states == {"b"}
+    assert row.datamodel == {"runs": 1, "bad": None, "me": row.timer_scope}

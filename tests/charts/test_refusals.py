@@ -57,6 +57,10 @@ def assert_refused_at_load(chart, message, start):
         (later("<raise/>"), "the attribute 'event'"),
         ('<state id="a">', "tag mismatch: state line 1"),
         ("", "it has no state"),
+        ('<state id="a"/>\n<final id="a"/>', "line 2: the id 'a' is taken, by line 1"),
+        ('\n<state id="a" initial="b"/>', "line 2: it has no state 'b'"),
+        ('<datamodel><data id="target"/></datamodel><state id="a"/>', "the id 'target'. Give"),
+        (later("<script/>"), "Set chart_trusted = True"),
     ],
 )
 def test_an_scxml_file_is_refused_when_it_is_loaded(body, message, scxml, start):

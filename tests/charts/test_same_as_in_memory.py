@@ -5,9 +5,8 @@ from random import Random
 
 import pytest
 from statemachine import Event, HistoryState, State, StateChart, StateMachine
-from statemachine.io import load
 
-from .in_memory import InMemory
+from .in_memory import InMemory, load_in_standard_order
 from .random_charts import EVENTS, RandomChart
 
 
@@ -20,7 +19,8 @@ def compare(start, scxml, timer_clock, monkeypatch):
             chart = scxml(chart, attributes)
         row = start(chart, trusted=trusted)
         memory = InMemory(
-            chart if isinstance(chart, type) else load(chart, trusted=trusted), monkeypatch
+            chart if isinstance(chart, type) else load_in_standard_order(chart, trusted),
+            monkeypatch,
         )
         for step in [0, *script]:
             if isinstance(step, int):

@@ -13,7 +13,7 @@ from statemachine.io.interpreter import Interpreter
 
 from ._delays import python_delay
 from ._errors import ChartError
-from ._scxml import SharedInterpreter, load_scxml
+from ._scxml import ScxmlChart, load_scxml
 
 ChartClass = type[StateChart[Any]]
 Chart = ChartClass | PathLike[str] | str
@@ -31,7 +31,7 @@ def chart_class(chart: object, trusted: bool) -> ChartClass:
 
 
 def is_scxml(chart: ChartClass) -> bool:
-    return isinstance(_interpreter(chart), SharedInterpreter)
+    return issubclass(chart, ScxmlChart)
 
 
 def moved_states(chart: ChartClass, active: Collection[str]) -> list[str]:
@@ -66,7 +66,7 @@ def refuse_unstorable_callbacks(machine: StateChart[Any]) -> None:
 
 @lru_cache(maxsize=256)
 def _prepared(chart: ChartClass) -> ChartClass:
-    if isinstance(_interpreter(chart), Interpreter) and not is_scxml(chart):
+    if isinstance(getattr(getattr(chart, "prepare_event", None), "__self__", None), Interpreter):
         raise ChartError(
             f"{chart.name} comes from python-statemachine's loader, whose machines share one "
             "datamodel set-up. Give the Path of the SCXML file instead."
@@ -83,7 +83,3 @@ def _prepared(chart: ChartClass) -> ChartClass:
                 # The library does arithmetic on it before the engine sees it.
                 event.delay = python_delay(event.delay, event)
     return chart
-
-
-def _interpreter(chart: ChartClass) -> object:
-    return getattr(getattr(chart, "prepare_event", None), "__self__", None)

@@ -19,6 +19,7 @@ from ._effects import Effect, as_arguments
 from ._engine import Engine, Progress
 from ._enums import event_name
 from ._errors import ChartError
+from ._scxml import ScxmlEngine
 
 #: The instance's attributes that stand in for methods of its class. A subclass would not do: the
 #: library drops the delays of inherited events.
@@ -42,7 +43,8 @@ class Machine:
         self.chart = chart
         self.row = row
         self._hidden = hidden
-        self.engine = Engine(scope, progress, row, self._on_start)
+        engine_class = ScxmlEngine if is_scxml(chart) else Engine
+        self.engine = engine_class(scope, progress, row, self._on_start)
         self.instance: StateChart[Any] = chart.__new__(chart)
         vars(self.instance).update(
             {name: getattr(self, f"_hook_{name.lstrip('_')}") for name in HOOKS}
@@ -92,8 +94,7 @@ class Machine:
     def fire(self, event: Event) -> None:
         """Take the step of a timer. `send` would apply the event's declared delay once more."""
         args, kwargs = as_arguments(event.data)
-        declared = getattr(self.chart, event.name, None)
-        name = declared.name if isinstance(declared, ChartEvent) else event.name
+        name = next((each.name for each in self.chart._events if each == event.name), event.name)
         with self.engine.step(event.caller_context):
             bound = BoundEvent(id=event.name, name=name, _sm=self.instance)
             trigger = bound.build_trigger(machine=self.instance, send_id=event.send_id)
@@ -108,7 +109,7 @@ class Machine:
 
     @property
     def states(self) -> list[str]:
-        """In the order of entry, which settles conflicts between parallel regions."""
+        """In the order of entry, which settles conflicts between a chart class's regions."""
         return [state.id for state in self.instance.configuration]
 
     @property
