@@ -32,12 +32,11 @@ def test_keys_stay_through_several_renames_and_back(project, first_keys):
         assert (stored("scope")[0], keys()) == (f"store.{model}:1", first_keys)
 
 
-def test_a_timer_that_is_armed_again_after_a_rename_gets_a_key_of_its_own(project, first_keys):
+def test_arming_again_after_a_rename_moves_the_timer_and_keeps_its_key(project, first_keys):
     project.add(RENAME)
     project.migrate()
-    moved = arm("store.purchase:1")
-    assert moved.idempotency_key == keys()[0]
-    assert moved.idempotency_key not in first_keys
+    assert arm("store.purchase:1").idempotency_key == first_keys[0]
+    assert keys() == first_keys
 
 
 def test_keys_stay_when_a_rename_runs_before_the_upgrade_in_one_migrate(project, first_keys):
