@@ -9,11 +9,16 @@ from .._operating.search import scope_starts_with
 from .._payload import envelope, tagged_json
 from ..models import _tenancy as tenancy
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
+from ..models._timing import Timing, checked_at
+from ..schedules._stored import anchored
 
 __all__ = [
     "BadSetting",
     "Skipped",
+    "Timing",
+    "anchored",
     "call_handler",
+    "checked_at",
     "config",
     "envelope",
     "failure_handlers_of",

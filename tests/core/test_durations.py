@@ -110,6 +110,18 @@ def test_days_and_a_clock_give_the_time_that_they_spell_or_are_refused(days, gap
     assert_spelt_time_or_refusal(text, seconds, must_read=gap.endswith((" ", "d")))
 
 
+@given(
+    st.lists(st.none() | numbers, min_size=5, max_size=5).filter(any),
+    st.sampled_from([str.upper, str.lower]),
+)
+def test_iso_8601_gives_the_time_that_it_spells(counts, case):
+    parts = [count + unit if count else "" for count, unit in zip(counts, "WDHMS", strict=True)]
+    text = "P{}{}T{}{}{}".format(*parts).removesuffix("T")
+    units = zip(counts, (604_800, 86_400, 3600, 60, 1), strict=True)
+    seconds = sum(Fraction(count or 0) * unit for count, unit in units)
+    assert_spelt_time_or_refusal(case(text), seconds, must_read=True)
+
+
 @given(st.text("0123456789 .,:+-PTDWMhms", max_size=12))
 def test_any_text_is_read_or_raises_invalid_timer(text):
     with suppress(InvalidTimer):

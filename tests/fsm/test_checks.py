@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import date, timedelta
 from operator import attrgetter
 
 import pytest
@@ -7,9 +7,12 @@ from django.db import models
 from django.test.utils import isolate_apps
 from django_fsm import GET_STATE, RETURN_VALUE, FSMField, transition
 
+from statichart_timers import Retry
 from statichart_timers.contrib.fsm import TimedFSM
-from statichart_timers.models import timer_handler
+from statichart_timers.models import failure_handler, timer_handler
+from statichart_timers.schedules import Cron, Every
 from tests.apps.fsm.models import Invoice, Phase
+from tests.apps.fsm_billing.models import OFFICE
 
 
 @pytest.fixture
@@ -46,7 +49,13 @@ async def waits(self):
         {"after": timedelta(0)},
         {"after": attrgetter("delay")},
         {"at": "at"},
+        {"at": attrgetter("at")},
+        {"every": "1h", "retry": Retry(attempts=2)},
+        {"every": Cron("@daily"), "at": "at"},
+        {"every": attrgetter("rule"), "calendar": attrgetter("hours")},
+        {"after": "4h", "calendar": OFFICE},
         {"label": "Close"},
+        {"retry": True},
     ],
 )
 def test_a_good_declaration_passes(findings, custom):
@@ -78,6 +87,24 @@ def test_a_good_declaration_passes(findings, custom):
         (lambda: {"go": timed({"after": "1d"}, source="*")}, "W201", "source='+'"),
         (lambda: {"go": timed({"after": "1d"}, source="*", target=Phase.SHUT)}, "W201", "'+'"),
         (lambda: {"go": timed({"aftre": "1d"})}, "W203", "Write 'after'"),
+        (lambda: {"go": timed({"evry": "1d"})}, "W203", "Write 'every'"),
+        (lambda: {"go": timed({"after": "4h", "calender": OFFICE})}, "W203", "Write 'calendar'"),
+        (lambda: {"go": timed({"calendar": OFFICE})}, "W203", "Add 'after'"),
+        (lambda: {"go": timed({"at": lambda: None})}, "E205", "with the row alone"),
+        (lambda: {"go": timed({"every": lambda: None})}, "W205", "with the row alone"),
+        (lambda: {"go": timed({"every": "1 month"})}, "W205", "go cannot be armed"),
+        (lambda: {"go": timed({"every": Every("1h", until=date(2020, 1, 1))})}, "W205", "until"),
+        (lambda: {"go": timed({"after": "2d", "calendar": OFFICE})}, "W205", "in hours"),
+        (lambda: {"go": timed({"after": "2h", "calendar": "FR"})}, "W205", "WorkingHours"),
+        (lambda: {"go": timed({"after": "1d", "retry": 3})}, "W206", "no Retry"),
+        (
+            lambda: {
+                "go": timed({"after": "1d"}, timed({"at": "at", "retry": Retry()}), source="d")
+            },
+            "W206",
+            "differ",
+        ),
+        (lambda: {"go": timed({"at": "at", "retry": Retry()}, on_error="e")}, "W207", "give_up_on"),
         (lambda: {"go": timed({"At": "at"})}, "W203", "Write 'at'"),
     ],
 )
@@ -85,6 +112,10 @@ def test_a_bad_declaration_is_reported_once(findings, members, check_id, text):
     [(found_id, found_text)] = findings(**members())
     assert found_id == check_id
     assert text in found_text
+
+
+def test_a_failure_handler_may_name_a_timed_transition(findings):
+    assert findings(go=timed({"after": "1d"}), stop=failure_handler("go")(lambda *_: None)) == []
 
 
 def test_a_proxy_cannot_time_a_transition(findings):
@@ -114,6 +145,8 @@ def test_a_model_apart_from_its_timers_gets_a_warning(findings, settings):
         ({"target": "a"}, {"custom": {"after": "24h"}}),
         ({"target": "a"}, {"custom": {"after": attrgetter("grace")}}),
         ({"target": "a", "custom": {"at": "at"}}, {}),
+        ({"target": "a", "custom": {"every": Cron("@daily")}}, {}),
+        ({"target": "a"}, {"target": None, "custom": {"every": Every(months=1)}}),
     ],
 )
 def test_a_transition_that_restarts_a_longer_timeout_gets_a_warning(findings, retry, give_up):
@@ -135,6 +168,8 @@ def test_a_transition_that_restarts_a_longer_timeout_gets_a_warning(findings, re
         ({"target": "a"}, {"source": "b"}),
         ({"target": "a", "custom": {"at": "at"}}, {"target": None}),
         ({"target": "a", "custom": {}}, {}),
+        ({"target": "a", "custom": {"every": Every(months=1)}}, {}),
+        ({"target": "a"}, {"custom": {"every": Cron("@monthly")}}),
     ],
 )
 def test_a_transition_that_holds_off_no_timeout_gets_none(findings, retry, give_up):

@@ -2,11 +2,13 @@ from datetime import timedelta
 
 import pytest
 from django.db import transaction
+from django.utils import timezone
 from django_fsm import ConcurrentTransition
 from django_fsm.signals import pre_transition
 
 from statichart_timers.models import TimerJob
 from tests.apps.fsm.models import Charge, Invoice
+from tests.apps.fsm_billing.models import Concert, Payment, Seat, Sensor
 from tests.support.timers import fire, fresh, in_thread, together, wait_for_lock_waiter
 from tests.support.waiting import wait_until
 
@@ -86,3 +88,32 @@ def test_a_timeout_outlives_the_cluster_that_ran_when_it_was_armed(start_cluster
     wait_until(lambda: stored(charge).state == "paid")
     assert (TimerJob.objects.get().state, fresh(job).attempts) == ("delivered", 1)
     assert fresh(job).finished_at >= due
+
+
+@pytest.mark.postgresql
+def test_a_save_that_waits_for_a_running_occurrence_ends_the_series():
+    sensor, saves = Sensor.objects.create(), []
+    sensor.timers.all().make_due()
+    sensor.switch_off()
+
+    def save_meanwhile(**_):
+        saves.append(in_thread(lambda: sensor.save(update_fields=["state"])))
+        wait_for_lock_waiter()
+
+    with receiving(pre_transition, save_meanwhile, Sensor):
+        fire()
+    saves[0].result(30)
+    assert (stored(sensor).state, stored(sensor).log, pending(sensor)) == ("off", "work;", {})
+
+
+def test_a_cluster_repeats_a_transition_and_runs_a_failure_handler(start_cluster):
+    seat = Seat.objects.create(concert=Concert.objects.create(starts_at=timezone.now()))
+    sensor = Sensor.objects.create(state="fast")
+    payment = Payment.objects.create(log="declined;")
+    payment.timers.all().make_due()
+    start_cluster()
+    wait_until(lambda: not TimerJob.objects.filter(finished_at=None).exclude(event="close"))
+    assert (stored(seat).log, stored(sensor).log) == ("work;", "work;" * 3)
+    assert stored(payment).log == "declined;charge: CardDeclined after 1;"
+    due = [job.due_at for job in sensor.timers.all().order_by("pk")]
+    assert due[2] - due[1] == due[1] - due[0] == timedelta(milliseconds=200)

@@ -13,20 +13,24 @@ from ._rows import TimedRow
 
 
 def arm(row: TimedRow, timed: TimedTransition, values: Values, **options: Any) -> TimerJob:
-    if is_overdue(options):
-        options["after"] = timedelta(0)
+    data = {"version": 1, "state": plain_state(values[timed.field])}
+    if timed.date_key:
+        data["at"] = values[timed.date_key]
     return row.timers.arm(
         timed.name,
-        data={"version": 1, "state": plain_state(values[timed.field])},
+        data=data,
         caller_context=row.timer_caller_context(),
-        delivery=row.timer_delivery,
-        **options,
+        **not_negative(options),
     )
 
 
-def is_overdue(deadline: dict[str, Any]) -> bool:
+def not_negative(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {**arguments, "after": timedelta(0)} if is_overdue(arguments) else arguments
+
+
+def is_overdue(arguments: dict[str, Any]) -> bool:
     """Whether an `"after"` function gave a negative time."""
-    after = deadline.get("after")
+    after = arguments.get("after")
     return isinstance(after, timedelta) and after < timedelta(0)
 
 
@@ -50,33 +54,51 @@ class Save:
         new = machine.timed_in(self.after)
         kept = set()
         for name, timed in new.items():
-            if name in old and not self._restarts(timed):
+            if name in old and not self._restarts(old[name], timed):
                 kept.add(name)
-            elif deadline := self._deadline(timed):
-                arm(self.row, timed, self.after, **deadline)  # this replaces the old timer
+            elif arguments := self._arguments(timed):
+                arm(self.row, timed, self.after, **arguments)  # this replaces the old timer
                 kept.add(name)
         for name in old:
             if name not in kept:
                 self.row.timers.cancel(name)
 
-    def _restarts(self, timed: TimedTransition) -> bool:
-        """Whether to arm again a transition that applied before this save too."""
-        assert self.before is not None
-        if timed.date_field:
-            date = self.after[timed.date_field]
-            if date != self.before[timed.date_field]:
-                return True
-            if job := self._looping_timer(timed):
-                return bool(date and date > job.due_at)
+    def _restarts(self, old: TimedTransition, timed: TimedTransition) -> bool:
+        """Whether to arm again a method that was timed before this save too."""
+        if self._date_moved(timed):
+            return True
+        job = self._looping_timer(timed)
+        if job and job.send_id == timed.name and job.rule and timed.shares_declaration(old):
+            return False  # a series would drift if each occurrence started it again
+        if job and timed.date_key:
+            date = self.after[timed.date_key]
+            return bool(date and date > job.due_at)
         return self._changed_state(timed) or timed.field in self.transitioned
 
-    def _deadline(self, timed: TimedTransition) -> dict[str, Any] | None:
+    def _date_moved(self, timed: TimedTransition) -> bool:
+        if not (self.before and timed.date_key):
+            return False
+        date = self.after[timed.date_key]
+        if date != self.before.get(timed.date_key):
+            return True
+        if not timed.has_date_function:
+            return False
+        # A function may also read other rows, which have changed since its timer was armed.
+        last = self.row.timers.all().filter(send_id=timed.name).order_by("pk").last()
+        if last is None:  # a date that has passed may have had a timer, which was pruned
+            return bool(date and date > timezone.now())
+        try:
+            return bool(date != armed_with(last.effect.data).get("at", date))
+        except Exception:  # a payload that cannot be read must not keep its row from being saved
+            return False
+
+    def _arguments(self, timed: TimedTransition) -> dict[str, Any] | None:
         now = timezone.now()  # read first, so that a fixed date never seems to have moved later
-        deadline = timed.deadline(self.row, self.after)
-        if deadline and is_overdue(deadline) and (job := self._looping_timer(timed)):
-            date = now + deadline.pop("after")
-            return {**deadline, "at": date} if date > job.due_at else None
-        return deadline
+        arguments = timed.arguments(self.row, self.after)
+        if arguments and is_overdue(arguments) and (job := self._looping_timer(timed)):
+            date = now + arguments.pop("after")
+            return {**arguments, "at": date} if date > job.due_at else None
+        return arguments
 
     def _looping_timer(self, timed: TimedTransition) -> TimerJob | None:
         """The timer that makes this save, if it leads back to itself or to the same state.

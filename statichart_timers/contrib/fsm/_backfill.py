@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from django.apps import apps
@@ -12,7 +12,7 @@ from django_fsm import ANY_OTHER_STATE, ANY_STATE
 
 from ... import InvalidTimer
 from ...models import TimerJob
-from .._internals import parse_offset
+from .._internals import Timing, anchored
 from . import _arming, _rows
 from ._machine import TimedTransition, machine_of
 from ._model import TimedFSM
@@ -107,22 +107,20 @@ class Backfill:
                     raise
 
     def _arm_one(self, row: TimedFSM, timed: TimedTransition, counts: Counts) -> None:
-        values = _rows.loaded_values(row)
-        if not (deadline := timed.deadline(row, values)):
+        values = timed.with_date(row, _rows.loaded_values(row))
+        if not (arguments := timed.arguments(row, values)):
             counts.no_deadline += 1
             return
-        due = deadline.get("at")
-        overdue = _arming.is_overdue(deadline)
-        if due is None:
-            delay = parse_offset(deadline["after"], field="after")
-            if since := self._since_field and getattr(row, self._since_field):
-                due = _plus(since, delay)
-                deadline = {"at": due}
-        if not self._dry_run and _arming.arm(row, timed, values, once=True, **deadline).conflict:
+        now = datetime.now(UTC)
+        if self._since_field and (since := getattr(row, self._since_field)):
+            arguments = _counted_from(since, arguments, now)
+        # Worked out here too, so that a dry run refuses the same rows.
+        due, _series = Timing(**_arming.not_negative(arguments)).first(now)
+        if not self._dry_run and _arming.arm(row, timed, values, once=True, **arguments).conflict:
             counts.had_timer += 1
             return
         counts.armed += 1
-        counts.due_at_once += due.timestamp() <= datetime.now(UTC).timestamp() if due else overdue
+        counts.due_at_once += due <= now
 
 
 def timed_models() -> list[type[TimedFSM]]:
@@ -133,9 +131,24 @@ def timed_models() -> list[type[TimedFSM]]:
     ]
 
 
-def _plus(since: datetime, delay: timedelta) -> datetime:
-    """In UTC, so that a change of the clocks in between adds or takes no hour."""
+def _counted_from(since: datetime, arguments: dict[str, Any], now: datetime) -> dict[str, Any]:
+    """The arguments that give the times of a timer that had been armed at `since`."""
+    if "at" in arguments:
+        return arguments
+    timing = Timing(**_arming.not_negative(arguments))
+    delay = arguments["after"] if _arming.is_overdue(arguments) else timing.after
     try:
-        return since.astimezone(UTC) + delay
+        # In UTC, so that a change of the clocks in between adds or takes no hour.
+        first = since.astimezone(UTC)
+        if timing.calendar and timing.after:
+            first = timing.calendar.add(first, timing.after).astimezone(UTC)
+        elif delay:
+            first += delay
+    except InvalidTimer:
+        raise
     except (OverflowError, ValueError):
         raise InvalidTimer(f"at would be {delay} after {since}, which is out of range.") from None
+    if timing.rule and (delay is None or first <= now):
+        # A series keeps its rhythm, and the occurrences that have passed are not made up for.
+        return {"every": anchored(timing.rule, first), "calendar": timing.calendar}
+    return {"at": first, "every": timing.rule, "calendar": timing.calendar}

@@ -1,24 +1,21 @@
 """System checks: every timed transition can be armed, and then be taken."""
 
-import inspect
-from collections.abc import Callable, Container, Iterator, Sequence
-from datetime import timedelta
+from collections.abc import Container, Iterator, Sequence
 from difflib import get_close_matches
 from typing import Any
 
 from django.apps import AppConfig, apps
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.db import models, router
-from django_fsm import ANY_OTHER_STATE, ANY_STATE, State
+from django_fsm import ANY_STATE, State
 
-from ... import InvalidTimer, parse_duration
+from ... import InvalidTimer, Retry
 from ...models import TimerJob
+from ...schedules import WorkingHours
 from .._internals import BadSetting, config, handlers_of
-from ._machine import Machine, TimedTransition, datetime_fields, machine_of, plain_state
+from ._machine import TIME_KEYS, Machine, TimedTransition, machine_of
 from ._model import TimedFSM
-
-#: A check's number, what is wrong, and what to do.
-Finding = tuple[str, str, str]
+from ._time_checks import Finding, check_restarts, check_times, takes_only_the_row
 
 
 @register(Tags.models, "statichart_timers")
@@ -68,36 +65,13 @@ def _check_model(model: type[TimedFSM]) -> Iterator[Finding]:
             "Route both to one database.",
         )
     for timed in machine.timed:
-        yield from _check_deadline(model, timed)
+        yield from check_times(model, timed)
         yield from _check_method(machine, timed, handlers_of(model))
-        yield from _check_restarts(machine, timed)
-    for name, key, meant in _misspelt_keys(machine):
-        yield "W203", f"{name} has {key!r} in custom, which times nothing.", f"Write {meant!r}."
-
-
-def _check_deadline(model: type[TimedFSM], timed: TimedTransition) -> Iterator[Finding]:
-    custom = timed.transition.custom
-    if "after" in custom and "at" in custom:
-        yield "E204", f"{timed.name} has both 'after' and 'at'.", "Keep one of them."
-    elif "at" in custom:
-        if custom["at"] not in (dates := datetime_fields(model)):
-            yield (
-                "E205",
-                f"'at' of {timed.name} is {custom['at']!r}, which names no DateTimeField.",
-                f"The model's are {dates}. A DateField does not say at what time of day.",
-            )
-    elif callable(custom["after"]):
-        if not _takes_only_the_row(custom["after"]):
-            yield (
-                "E206",
-                f"'after' of {timed.name} cannot be called with the row alone.",
-                "Give a plain function that takes the row and returns a duration or None.",
-            )
-    else:
-        try:
-            parse_duration(custom["after"], field=f"'after' of {timed.name}")
-        except InvalidTimer as error:
-            yield "E206", str(error), "Give a duration, or a function of the row that returns one."
+        yield from check_restarts(machine, timed)
+        yield from _check_retry(machine, timed)
+    for name, method in machine.methods.items():
+        for transition in method.transitions.values():
+            yield from _check_keys(name, transition.custom)
 
 
 def _check_method(
@@ -109,7 +83,7 @@ def _check_method(
             f"{timed.name} is a transition of {timed.field!r}, which is no FSM field.",
             f"The model's are {list(machine.fields)}.",
         )
-    if not _takes_only_the_row(getattr(machine.model, timed.name)):
+    if not takes_only_the_row(getattr(machine.model, timed.name)):
         yield (
             "E207",
             f"A timer cannot call {timed.name}, which needs arguments or is async.",
@@ -134,59 +108,44 @@ def _check_method(
         )
 
 
-def _check_restarts(machine: Machine, timed: TimedTransition) -> Iterator[Finding]:
-    """A transition back into its own state restarts every delay of that state."""
-    if timed.field not in machine.fields:
-        return
-    target: Any = timed.transition.target
-    goes_anywhere = isinstance(target, State) and not target.allowed_states
-    states = machine.states(timed.field) if goes_anywhere else timed.targets
-    for state in states:
-        if state in (ANY_STATE, ANY_OTHER_STATE) or not machine.applies(timed, state):
-            continue
-        for other in machine.timed:
-            beside = other.field == timed.field and machine.applies(other, state)
-            if beside and other.name != timed.name and _may_be_held_off(other, by=timed):
+def _check_retry(machine: Machine, timed: TimedTransition) -> Iterator[Finding]:
+    declared, used = timed.custom.get("retry"), machine.retry_of(timed.name)
+    if not isinstance(declared, Retry | None):
+        yield (
+            "W206",
+            f"'retry' of {timed.name} is {declared!r}, which is no Retry, so it is ignored.",
+            "Write Retry(attempts=3), or use another key for a value of your own.",
+        )
+    elif declared != used:
+        yield (
+            "W206",
+            f"The sources of {timed.name} differ in 'retry', and all of them get the first one.",
+            "Give each the same Retry, or write two methods.",
+        )
+    if used and timed.transition.on_error and not used.give_up_on:
+        yield (
+            "W207",
+            f"A timer never takes {timed.name} to its on_error state: with a 'retry', only the "
+            "errors in give_up_on go there.",
+            f"Name them in give_up_on, or write a @failure_handler({timed.name!r}).",
+        )
+
+
+def _check_keys(name: str, custom: dict[str, Any]) -> Iterator[Finding]:
+    """`custom` may hold any key of the host's own, so only likely mistakes are reported."""
+    is_timed = custom.keys() & TIME_KEYS
+    known = [*TIME_KEYS, "calendar", "retry"] if is_timed else [*TIME_KEYS]
+    for key, value in custom.items():
+        if not is_timed and isinstance(value, Retry | WorkingHours):
+            yield (
+                "W203",
+                f"{name} has {key!r} in custom, and nothing that says when it is taken.",
+                "Add 'after', 'at' or 'every'.",
+            )
+        for meant in get_close_matches(str(key).lower(), known, 1, 0.8):
+            if meant not in custom:
                 yield (
-                    "W204",
-                    f"{timed.name} can lead from {plain_state(state)!r} back to that state, which "
-                    f"restarts the delay of {other.name}. So {other.name} may never fire.",
-                    f"Give {timed.name} target=None, and call another transition from its method "
-                    "when the state should change.",
+                    "W203",
+                    f"{name} has {key!r} in custom, which is ignored.",
+                    f"Write {meant!r}.",
                 )
-
-
-def _may_be_held_off(timed: TimedTransition, *, by: TimedTransition) -> bool:
-    if "after" not in timed.transition.custom:
-        return False  # a date stays where it is
-    delay, other_delay = _fixed_delay(timed), _fixed_delay(by)
-    if delay is not None and other_delay is not None:
-        return delay >= other_delay
-    # One of the times depends on the row. A reminder is often meant to restart; a timeout is not.
-    return timed.transition.target is not None
-
-
-def _fixed_delay(timed: TimedTransition) -> timedelta | None:
-    try:
-        return parse_duration(timed.transition.custom.get("after", ""))
-    except InvalidTimer:  # a date, a function, or a mistake that E206 reports
-        return None
-
-
-def _misspelt_keys(machine: Machine) -> Iterator[tuple[str, str, str]]:
-    for name, method in machine.methods.items():
-        for transition in method.transitions.values():
-            if not transition.custom.keys() & {"after", "at"}:
-                for key in transition.custom:
-                    for meant in get_close_matches(str(key).lower(), ["after", "at"], 1, 0.8):
-                        yield name, key, meant
-
-
-def _takes_only_the_row(function: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(function).bind(None)
-    except TypeError:
-        return False
-    except ValueError:  # such as `attrgetter`, which has no signature to look at
-        pass
-    return not inspect.iscoroutinefunction(inspect.unwrap(function))

@@ -6,46 +6,75 @@ from django.db import InterfaceError, OperationalError, router, transaction
 from django_fsm.signals import post_transition
 
 from ... import Discarded, Event, Snooze, current_timer
-from .._internals import logger
+from .._internals import Skipped, logger
 from . import _arming, _rows
-from ._machine import Machine, TimedTransition, machine_of, plain_state
+from ._machine import Machine, TimedTransition, Values, machine_of, plain_state
 from ._rows import TimedRow
 
 
 def deliver(row: TimedRow, event: Event) -> Discarded | Snooze | None:
     """Take the transition, unless an `update()`, which cancels nothing, has changed the row."""
-    machine = machine_of(type(row))
-    database = row._state.db or router.db_for_write(type(row))
-    if _rows.most_derived(row, database) is not row:
-        return Discarded("superseded")
-    declared = machine.named(event.name)
-    values, field = _rows.loaded_values(row), declared[0].field
-    state = values[field]
-    armed_in = _state_armed_in(event, machine, field, state)
+    if discarded := discard_if_moved_on(row, event):
+        return discarded
+    machine, values = machine_of(type(row)), _rows.loaded_values(row)
     timed = machine.timed_in(values).get(event.name)
     if timed is None:
-        if state != armed_in and state in machine.states(field):
-            return Discarded(str(plain_state(state)) or "blank")
+        field = machine.named(event.name)[0].field
         raise LookupError(
-            f"{row.timer_scope} is in {field} {plain_state(state)!r}, from which {event.name!r} is "
-            "not timed. If that state was renamed, migrate the rows, and this timer will fire. "
-            "If the timeout was removed, cancel the timer."
+            f"{row.timer_scope} is in {field} {plain_state(values[field])!r}, from which "
+            f"{event.name!r} is not timed. If that state was renamed, migrate the rows, and this "
+            "timer will fire. If the timeout was removed, cancel the timer."
         )
-    if timed.date_field:
-        job, date = current_timer(), values[timed.date_field]
-        if date is None:
-            return Discarded("no date")
-        # Compare with the timer's due time and not with now, so that an operator can make it due.
-        too_soon = job is not None and date > job.due_at
-    else:
-        # If the row has moved between two sources, the delay starts again. If the state that it
-        # was armed in is no longer a source, that state was renamed, and the delay is over.
-        too_soon = state != armed_in and any(machine.applies(each, armed_in) for each in declared)
-    if not too_soon:
-        return _take(row, timed, database)
-    if deadline := timed.deadline(row, values):
-        _arming.arm(row, timed, values, **deadline)
+    values = timed.with_date(row, values)
+    if timed.date_key and values[timed.date_key] is None:
+        return Discarded("no date")
+    if not _is_too_soon(machine, timed, values, event):
+        return _take(row, timed)
+    if arguments := timed.arguments(row, values):
+        _arming.arm(row, timed, values, **arguments)
     return Discarded("superseded")
+
+
+def discard_if_moved_on(row: TimedRow, event: Event) -> Discarded | None:
+    """The answer for a timer whose row has left the method's sources, or has gained a child."""
+    if _rows.most_derived(row, _database_of(row)) is not row:
+        return Discarded("superseded")
+    machine, values = machine_of(type(row)), _rows.loaded_values(row)
+    if event.name in machine.timed_in(values):
+        return None
+    field = machine.named(event.name)[0].field
+    state = values[field]
+    if state != _state_armed_in(event, machine, field, state) and state in machine.states(field):
+        return Discarded(str(plain_state(state)) or "blank")
+    return None
+
+
+def save(row: TimedRow) -> None:
+    if row.pk is None:  # the method has deleted the row
+        return
+    # With django-safedelete, a plain save() would undo a delete() that the method has called.
+    options: dict[str, Any] = {"keep_deleted": True} if hasattr(row, "_safedelete_policy") else {}
+    row.save(using=_database_of(row), **options)
+
+
+def _database_of(row: TimedRow) -> str:
+    return row._state.db or router.db_for_write(type(row))
+
+
+def _is_too_soon(machine: Machine, timed: TimedTransition, values: Values, event: Event) -> bool:
+    job = current_timer()
+    if timed.date_key:
+        date = values[timed.date_key]
+        moved = date != _arming.armed_with(event.data).get("at")
+        # Compare with the timer's due time and not with now, so that an operator can make it due.
+        return moved and job is not None and date > job.due_at
+    state = values[timed.field]
+    armed_in = _state_armed_in(event, machine, timed.field, state)
+    old = next((t for t in machine.named(timed.name) if machine.applies(t, armed_in)), None)
+    if state == armed_in or old is None:  # with no `old`, the state was only renamed
+        return False
+    # The row has moved between two sources. A delay starts again, and a series runs on.
+    return not (job and job.rule and timed.shares_declaration(old))
 
 
 def _state_armed_in(event: Event, machine: Machine, field: str, current: Any) -> Any:
@@ -56,9 +85,10 @@ def _state_armed_in(event: Event, machine: Machine, field: str, current: Any) ->
     return next((state for state in machine.states(field) if plain_state(state) == stored), stored)
 
 
-def _take(row: TimedRow, timed: TimedTransition, database: str) -> Discarded | Snooze | None:
+def _take(row: TimedRow, timed: TimedTransition) -> Discarded | Snooze | None:
     if not all(condition(row) for condition in timed.transition.conditions):
-        return Discarded("conditions not met")
+        return Skipped("conditions not met")
+    database = _database_of(row)
     try:
         with transaction.atomic(database):
             result = getattr(row, timed.name)()
@@ -68,23 +98,21 @@ def _take(row: TimedRow, timed: TimedTransition, database: str) -> Discarded | S
     except (OperationalError, InterfaceError):
         raise  # a deadlock or a lost connection is not the method's fault, so retry it
     except Exception as error:
-        on_error = timed.transition.on_error
-        if not on_error or _rows.loaded_values(row)[timed.field] != on_error:
+        if not _goes_to_on_error(row, timed, error):
             raise
         logger.exception("%r of %r went to its on_error state.", timed.name, row.timer_scope)
         # The method's writes are undone, so what it changed in memory must go as well.
         row = _rows.stored(row, database).get()
         _enter_error_state(row, timed, error)
-    _save(row, database)
+    save(row)
     return None
 
 
-def _save(row: TimedRow, database: str) -> None:
-    if row.pk is None:  # the method has deleted the row
-        return
-    # With django-safedelete, a plain save() would undo a delete() that the method has called.
-    options: dict[str, Any] = {"keep_deleted": True} if hasattr(row, "_safedelete_policy") else {}
-    row.save(using=database, **options)
+def _goes_to_on_error(row: TimedRow, timed: TimedTransition, error: Exception) -> bool:
+    on_error, retry = timed.transition.on_error, machine_of(type(row)).retry_of(timed.name)
+    if not on_error or _rows.loaded_values(row)[timed.field] != on_error:
+        return False
+    return retry is None or retry.gives_up_on(error)
 
 
 def _enter_error_state(row: TimedRow, timed: TimedTransition, error: Exception) -> None:

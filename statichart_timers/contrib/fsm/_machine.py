@@ -10,10 +10,14 @@ from typing import Any
 from django.db import models
 from django_fsm import FSMFieldMixin, FSMMeta, State, Transition
 
-from .._internals import parse_offset
+from ... import Retry
+from .._internals import checked_at, parse_offset
 
 #: A row's states and the dates that its timers follow, by field name.
 Values = Mapping[str, Any]
+
+#: The keys of `custom` that make a transition timed.
+TIME_KEYS = ("after", "at", "every")
 
 
 @dataclass(frozen=True)
@@ -25,20 +29,48 @@ class TimedTransition:
     transition: Transition
 
     @property
-    def date_field(self) -> str | None:
-        return self.transition.custom.get("at")
+    def custom(self) -> dict[str, Any]:
+        return self.transition.custom
 
-    def deadline(self, row: models.Model, values: Values) -> dict[str, Any] | None:
-        """The `after` or `at` to arm it with, or `None` if this row gets no timer.
+    @property
+    def has_date_function(self) -> bool:
+        return callable(self.custom.get("at"))
+
+    @property
+    def date_key(self) -> str | None:
+        """Where `Values` has its date: under a field's name, or one made up for a function."""
+        return f"{self.name}()" if self.has_date_function else self.custom.get("at")
+
+    def with_date(self, row: models.Model, values: Values) -> Values:
+        """`values`, and the date that an `"at"` function gives for this row."""
+        if not (self.has_date_function and self.date_key):
+            return values
+        if (date := self.custom["at"](row)) is not None:
+            checked_at(date)
+        return {**values, self.date_key: date}
+
+    def arguments(self, row: models.Model, values: Values) -> dict[str, Any] | None:
+        """The `after`, `at`, `every` and `calendar` to arm it with, or `None` for no timer.
 
         `after` is negative if a function gave a time that has passed.
         """
-        if self.date_field:
-            key, when = "at", values[self.date_field]
-        else:
-            key, when = "after", self.transition.custom.get("after")
-            when = _ask_delay(when, row) if callable(when) else when
-        return None if when is None else {key: when}
+        arguments = {}
+        if self.date_key:
+            arguments["at"] = values[self.date_key]
+        elif "after" in self.custom:
+            after = self.custom["after"]
+            arguments["after"] = _ask_delay(after, row) if callable(after) else after
+        if None in arguments.values():
+            return None
+        for key in ("every", "calendar"):
+            declared = self.custom.get(key)
+            if (value := declared(row) if callable(declared) else declared) is not None:
+                arguments[key] = value
+        return arguments if arguments.keys() & TIME_KEYS else None
+
+    def shares_declaration(self, other: "TimedTransition") -> bool:
+        """Whether both are timed alike, as the sources in one `@transition` are."""
+        return self.name == other.name and self.custom == other.custom
 
     @property
     def targets(self) -> list[Any]:
@@ -68,9 +100,9 @@ class Machine:
             TimedTransition(name, _field_name(method), transition)
             for name, method in self.methods.items()
             for transition in method.transitions.values()
-            if "after" in transition.custom or "at" in transition.custom
+            if transition.custom.keys() & TIME_KEYS
         ]
-        dates = [each.date_field for each in self.timed]
+        dates = [each.date_key for each in self.timed]
         #: The fields that decide which timers a row has.
         self.watched = [
             field for field in model._meta.fields if field.name in [*self.fields, *dates]
@@ -87,6 +119,11 @@ class Machine:
     def named(self, name: str) -> list[TimedTransition]:
         """The timed transitions of one method: one for each source."""
         return [each for each in self.timed if each.name == name]
+
+    def retry_of(self, name: str) -> Retry | None:
+        """A method has one, since a worker asks for it without knowing the row's state."""
+        declared = (each.custom.get("retry") for each in self.named(name))
+        return next((retry for retry in declared if isinstance(retry, Retry)), None)
 
     def states(self, name: str) -> list[Any]:
         """Every state that the model names for this field."""

@@ -8,14 +8,21 @@ from django.dispatch import receiver
 from django_fsm import ConcurrentTransition
 from django_fsm.signals import post_transition
 
-from ... import Delivered, Discarded, Event, Snooze
+from ... import Delivered, Discarded, Event, Failure, Retry, Snooze
 from . import _delivery, _rows
 from ._arming import Save
 from ._machine import Values, machine_of, plain_state
 
 
 class TimedFSM(_rows.TimedRow):
-    """Takes each transition whose `custom` has `"after"` or `"at"` when its time comes."""
+    """Takes each transition whose `custom` has `"after"`, `"at"` or `"every"` when it is due.
+
+        @transition(field=state, source="sent", target="overdue", custom={"after": "30d"})
+        def mark_overdue(self): ...
+
+    Saving a row arms the timers of its new state, and cancels those of the old one. `custom` may
+    also have a `"calendar"` and a `"retry"`. Put this class before the model's other bases.
+    """
 
     # These are replaced and never changed in place, since a copy of the instance shares them.
     _fsm_seen: Values = {}  # the states and dates, as last loaded or saved
@@ -30,6 +37,24 @@ class TimedFSM(_rows.TimedRow):
         if machine_of(type(self)).named(event.name):
             return _delivery.deliver(self, event)
         return super().on_timer(event)
+
+    def _on_timer_failure(
+        self, event: Event, failure: Failure
+    ) -> Delivered | Discarded | Snooze | None:
+        if not machine_of(type(self)).named(event.name):
+            return super()._on_timer_failure(event, failure)
+        if discarded := _delivery.discard_if_moved_on(self, event):
+            return discarded
+        answer = super()._on_timer_failure(event, failure)
+        # The handler may be a transition, or call one. Save it, as a timed transition is saved.
+        states = _rows.loaded_values(self, machine_of(type(self)).fields)
+        if self._fsm_transitioned or any(states[name] != self._fsm_seen[name] for name in states):
+            _delivery.save(self)
+        return answer
+
+    @classmethod
+    def _timer_retry(cls, event: str) -> Retry | None:
+        return machine_of(cls).retry_of(event) or super()._timer_retry(event)
 
     def refresh_from_db(
         self, using: str | None = None, fields: Iterable[str] | None = None, *args: Any, **kw: Any
@@ -52,6 +77,7 @@ class TimedFSM(_rows.TimedRow):
             owner = self if self._state.adding else _rows.most_derived(self, database)
             if before := _rows.stored_values(owner, database):
                 self._fsm_refuse_if_stale(before, fields)
+                before = _rows.with_dates(owner, database, before, strict=False)
             self._fsm_saving = True
             try:
                 super().save_base(*args, **kwargs)
@@ -62,6 +88,7 @@ class TimedFSM(_rows.TimedRow):
                 return  # a signal receiver has deleted the row
             written = {name: after[name] for name in _rows.loaded_values(self, fields)}
             owner = self if owner is self else _rows.stored(owner, database).get()
+            after = _rows.with_dates(owner, database, after, strict=True)
             Save(owner, before, after, self._fsm_transitioned.intersection(written)).update_timers()
         self._fsm_remember(written)
 

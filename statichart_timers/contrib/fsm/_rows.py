@@ -1,7 +1,8 @@
 """Reading and locking the rows of a `TimedFSM` model."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, ClassVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from django.db import connections, models
 
@@ -17,9 +18,6 @@ else:
 
 class TimedRow(TimerHost, _Model):
     """The base class of `TimedFSM`: what arming and delivery need from a row."""
-
-    #: The entry of `DELIVERIES` that this model's timed transitions use.
-    timer_delivery: ClassVar[str] = "default"
 
     def timer_caller_context(self) -> Any:
         """The `caller_context` of the timers that a save arms."""
@@ -42,6 +40,21 @@ def stored_values(row: models.Model, database: str) -> Values | None:
         return None
     names = [field.name for field in machine_of(type(row)).watched]
     return next(iter(locked(stored(row, database)).values(*names)), None)
+
+
+def with_dates(row: models.Model, database: str, values: Values, *, strict: bool) -> Values:
+    """Add the dates that `"at"` functions give for the row as it is stored.
+
+    The instance may hold expressions, or edits that `update_fields` leaves unsaved. Unless
+    `strict`, a function that raises gives no date, so that a save can still correct such a row.
+    """
+    timed = machine_of(type(row)).timed_in(values).values()
+    if functions := [each for each in timed if each.has_date_function]:
+        stored_row = stored(row, database).get()
+        for each in functions:
+            with suppress(*(() if strict else (Exception,))):
+                values = each.with_date(stored_row, values)
+    return values
 
 
 def loaded_values(row: models.Model, among: Collection[str] | None = None) -> Values:

@@ -5,14 +5,14 @@ from typing import Any
 from django.db.models import QuerySet
 
 from ..._operating.chunks import in_chunks
-from ...contrib.fsm._machine import machine_of
+from ...contrib.fsm._machine import machine_of, plain_state
 from ...models._scopes import scope_of_pk
 from .hosts import HostCheck
 
 
 class TransitionCheck(HostCheck):
     def check_event(self, event: str, example: str, count: int) -> None:
-        if not any(timed.name == event for timed in machine_of(self.model).timed):
+        if not machine_of(self.model).named(event):
             super().check_event(event, example, count)
 
     def check_rows(self, rows: QuerySet[Any], timers: QuerySet[Any]) -> None:
@@ -24,7 +24,9 @@ class TransitionCheck(HostCheck):
             for state in rows.values_list(field, flat=True).distinct():
                 is_timed = any(machine.applies(each, state) for each in timed)  # as by source="*"
                 if not is_timed and state not in machine.states(field):
-                    self._report_awaited(rows.filter(**{field: state}), awaiting, str(state))
+                    self._report_awaited(
+                        rows.filter(**{field: state}), awaiting, str(plain_state(state))
+                    )
 
     def _report_awaited(self, rows: QuerySet[Any], timers: QuerySet[Any], state: str) -> None:
         for chunk in in_chunks(rows.values_list("pk", named=True)):
