@@ -7,6 +7,7 @@ from .._core.log import logger
 from .._operating.renaming import move_scopes
 from .._operating.search import scope_starts_with
 from .._payload import envelope, tagged_json
+from .._payload.plain_values import plain_value
 from ..models import _tenancy as tenancy
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
 from ..models._timing import Timing, checked_at
@@ -26,6 +27,7 @@ __all__ = [
     "logger",
     "move_scopes",
     "parse_offset",
+    "plain_value",
     "scope_starts_with",
     "tagged_json",
     "tenancy",

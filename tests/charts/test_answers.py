@@ -8,6 +8,7 @@ from statemachine import State, StateChart
 from statichart_timers import Discarded, Snooze
 from statichart_timers.contrib.statemachine import ChartError
 from tests.apps.charts.models import Run
+from tests.support.timers import fire
 
 PLACES = ["validators", "cond", "unless", "before", "exit", "on", "enter", "after"]
 
@@ -79,4 +80,14 @@ def test_with_no_timer_to_answer_it_is_refused_by_name(where, answer, start):
     message = rf"'answer' of Answering returned {type(answer).__name__}\(.*only when a timer fires"
     with pytest.raises(ChartError, match=message):
         row.send("go")
+    assert Run.objects.values_list("chart_states", "note").get() == ("a", "")
+
+
+def test_a_worker_snoozes_the_timer_and_spends_no_attempt(transactional_db, start):
+    row = start(answering([Snooze("1h")], "on"))
+    row.timers.all().make_due()
+    fire()
+    job = row.timers.all().get()
+    assert (job.state, job.attempts) == ("scheduled", 0)
+    assert job.run_at - job.created_at >= timedelta(hours=1)
     assert Run.objects.values_list("chart_states", "note").get() == ("a", "")

@@ -1,3 +1,4 @@
+from collections import OrderedDict, namedtuple
 from datetime import timedelta
 
 import pytest
@@ -330,3 +331,27 @@ def test_none_of_the_librarys_own_attributes_is_stored():
         'v1:[["dict","progress",["dict","sends",1,"ids",0,"had_event",false],"history",["dict"],'
         '"variables",["dict","model",["dict"],"machine",["dict"]],"deleted",["dict"]]]'
     )
+
+
+def test_subclasses_of_containers_come_back_plain_and_disturb_no_other_variable(start):
+    class Keeping(StateChart):
+        a = State(initial=True)
+        go = a.to.itself(internal=True)
+
+        def __init__(self, model):
+            super().__init__(model)
+            if not model.chart_status:
+                model.ordered = OrderedDict(pair=("same", 0))
+                model.point = namedtuple("Point", "x y")("tuple", 1)
+                model.first = model.second = [1]
+
+    row = start(Keeping)
+    row.send("go")
+    kept = row.datamodel
+    assert kept == {
+        "ordered": {"pair": ("same", 0)},
+        "point": ("tuple", 1),
+        "first": [1],
+        "second": [1],
+    }
+    assert kept["first"] is kept["second"]

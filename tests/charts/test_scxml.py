@@ -133,3 +133,31 @@ def test_a_file_in_another_encoding_than_it_declares_is_refused_with_the_place(s
     path.write_text(DOCUMENT.format("UTF-8"), encoding="cp1252")
     with pytest.raises(ChartError, match=r"chart\.scxml.*line 5"):
         start(path)
+
+
+def test_an_editors_attribute_does_not_replace_the_charts_own(start, scxml):
+    body = '<state id="a" ed:id="7"/><state id="b"/>'
+    assert start(scxml(body, 'xmlns:ed="urn:editor" ed:initial="b"')).active_states == {"a"}
+
+
+def test_extra_spaces_in_an_attribute_change_nothing(start):
+    row = start(
+        """<state id=" a "><transition event=" go
+             run " cond=" true " target=" b "/></state><state id="b"/>"""
+    )
+    assert [row.send(event) for event in ["other", "run"]] == [False, True]
+    assert row.active_states == {"b"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "Document is empty"),
+        ("<html/>", "no <scxml> element"),
+        ('<!DOCTYPE scxml><scxml><state id="a"/></scxml>', "a DOCTYPE is not allowed"),
+    ],
+)
+def test_a_file_that_is_no_chart_is_refused_with_the_cause(text, message, start, tmp_path):
+    (path := tmp_path / "chart.scxml").write_text(text)
+    with pytest.raises(ChartError, match=message):
+        start(path)

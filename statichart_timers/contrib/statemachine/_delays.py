@@ -25,4 +25,4 @@ def python_delay(value: Any, event: str) -> int:
         return written_delay(value, where)
     if not 0 <= value < math.inf:
         raise ChartError(f"{where}: its delay cannot be {value}: it must be from 0 to 100 years.")
-    return math.ceil(round(value, 6))  # 1.1 * 1000 is a hair above 1100
+    return math.ceil(round(value, 6))  # as a float, 1.1 * 1000 is slightly more than 1100

@@ -14,7 +14,7 @@ from ._plain import Flattener, Rebuilder
 
 Effect = SendDelayed | Cancel
 
-LAST_ORDINAL = 2**53  # those above belong to `arm`
+LAST_ORDINAL = 2**53  # higher ordinals belong to timers from `arm`
 _VERSION_KEY = "chart_arguments"
 # What a callback gets besides its event's arguments, and passes on with `**kwargs`.
 _INJECTED = {"caller_context", "previous_configuration", "new_configuration"}

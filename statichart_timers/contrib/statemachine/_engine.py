@@ -44,12 +44,12 @@ class Engine(SyncEngine):
     def __init__(
         self, scope: str, progress: Progress, row: object, on_start: Callable[[], bool]
     ) -> None:
-        # The rest waits for `attach`, as the machine is still to be built.
+        # The library's own __init__ runs in `attach`, because there is no machine yet.
         self.scope = scope
         self.progress = progress
         self.row = row
         self._on_start = on_start
-        #: The machine's constructor is being run again, and whatever it sends has been sent.
+        #: The machine's constructor is running again. Drop what it sends: it sent that before.
         self.restoring = False
         #: The timer that is being delivered, and the `origin` of its event.
         self.fired: tuple[TriggerData, str | None] | None = None
@@ -180,7 +180,7 @@ class Engine(SyncEngine):
         return transitions
 
     def _send_error_execution(self, error: Exception, trigger_data: TriggerData) -> None:
-        if trigger_data.event == "error.execution":  # this one never reaches `put`
+        if trigger_data.event == "error.execution":  # the library drops this error, with no `put`
             self._note(error)
         super()._send_error_execution(error, trigger_data)
 

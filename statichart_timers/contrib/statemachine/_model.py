@@ -40,7 +40,6 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
 
     chart: ClassVar[Chart | None] = None
     chart_trusted: ClassVar[bool] = False
-    timer_delivery: ClassVar[str] = "default"
 
     # All are empty until the machine has started.
     chart_states = MachineField(_("active states"), default="", editable=False)
@@ -108,7 +107,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
             return machine.send(event, args, kwargs, caller_context)
 
         database = router.db_for_write(type(self), instance=self)
-        # From a callback, a step of its own would be overwritten by the one that called it.
+        # In a callback, join the running step, which would overwrite a separate one.
         if running := self._running_step(database):
             return send(running)
         return self._lock_and_step(database, send, caller_context)

@@ -10,10 +10,17 @@ added, and never changed.
     ("fields", dict)     `_event.data`
 """
 
+from contextlib import suppress
 from typing import Any
 
 from statemachine import Event
 from statemachine.io.system_variables import _Data
+
+from statichart_timers import InvalidTimer
+
+from .._internals import plain_value
+
+_CONTAINERS = (list, set, dict, tuple)
 
 
 class Flattener:
@@ -26,10 +33,15 @@ class Flattener:
     def __call__(self, value: Any) -> Any:
         if id(value) in self._numbers:
             return "same", self._numbers[id(value)]
+        original = value
+        if isinstance(value, _CONTAINERS) and type(value) not in _CONTAINERS:
+            # The encoder would convert an OrderedDict or a namedtuple too, but with no tags in it.
+            with suppress(InvalidTimer):
+                value = plain_value("", value)
         kind = type(value)
         if kind in (list, set, dict):
-            self._numbers[id(value)] = len(self._met)
-            self._met.append(value)
+            self._numbers[id(original)] = len(self._met)
+            self._met.append(original)
             if kind is dict:
                 return {self(key): self(item) for key, item in value.items()}
             return kind(map(self, value))

@@ -36,7 +36,8 @@ class StoredMachine(Machine):
         self._row_variables = RowVariables(row)
         self._columns: Columns | None = None
         self._history: dict[str, list[str]] = {}
-        #: The names that each holder has had, to tell a deleted one from one that a deploy adds.
+        #: The attribute names that each holder has had. A name that is here and is now missing was
+        #: deleted by a step. One that is not here may be new in this deploy.
         self._had: dict[str, set[str]] = {}
         self._declared = {state.id: _public(state) for state in chart.states_map.values()}
 
