@@ -69,7 +69,7 @@ def test_the_failure_handler_does_not_run_once_the_row_has_moved_on(
     attempts(CardDeclined)
     payment = Payment.objects.create()
     with monkeypatch.context() as patch:
-        patch.setattr(Payment, "give_up", lambda *_: 1 / 0)  # so that it waits for a retry
+        patch.setattr(Payment, "recover", lambda *_: 1 / 0)  # so that it waits for a retry
         friday.advance("1h")
     assert payment.timers.all().pending().get().failure.error_type == "CardDeclined"
     payment.state = "paid"
@@ -80,7 +80,7 @@ def test_the_failure_handler_does_not_run_once_the_row_has_moved_on(
 
 def test_a_failure_handler_that_takes_no_transition_is_not_saved_for(friday, attempts, monkeypatch):
     attempts(CardDeclined)
-    monkeypatch.setattr(Payment, "give_up", lambda *_: Payment.objects.update(log="noted") and None)
+    monkeypatch.setattr(Payment, "recover", lambda *_: Payment.objects.update(log="noted") and None)
     payment = Payment.objects.create()
     friday.advance("1d")
     assert (stored(payment).state, stored(payment).log) == ("due", "noted")
@@ -88,7 +88,7 @@ def test_a_failure_handler_that_takes_no_transition_is_not_saved_for(friday, att
 
 def test_a_failure_handler_may_assign_the_state(friday, attempts, monkeypatch):
     attempts(CardDeclined)
-    monkeypatch.setattr(Payment, "give_up", lambda self, *_: setattr(self, "state", "unpaid"))
+    monkeypatch.setattr(Payment, "recover", lambda self, *_: setattr(self, "state", "unpaid"))
     payment = Payment.objects.create()
     friday.advance("1d")
     assert (stored(payment).state, list(pending(payment))) == ("unpaid", ["close"])

@@ -53,6 +53,13 @@ class Payment(Scripted):
         return self.work()
 
     @failure_handler("charge")
+    def charge_failed(self, event, failure):
+        return self.recover(event, failure)
+
+    def recover(self, event, failure):
+        """A test replaces this. A replaced handler would lose its decorator."""
+        self.give_up(event, failure)
+
     @failure_handler("charge_guarded")
     @transition(field=state, source=["due", "guarded"], target="unpaid")
     def give_up(self, event, failure):
