@@ -10,7 +10,7 @@ import psutil
 from django.db import connection
 from django.db.models import Count, Max, Min
 
-from tests.support.sql import sql
+from tests.support.sql import sql, transactions_so_far
 from tests.support.waiting import wait_until
 
 from .contenders import empty
@@ -128,19 +128,13 @@ def lateness(*contenders, per_second=10, seconds=10):
 
 
 def idle_transactions(contender, seconds=30):
-    def so_far():
-        return sql(
-            "SELECT xact_commit + xact_rollback FROM pg_stat_database "
-            "WHERE datname = current_database()"
-        )[0][0]
-
     contender.reset()
     connection.close()  # which reports this process's own
     with running(contender):
         time.sleep(15)  # a quiet connection reports the transactions of its start 10 s late
-        before = so_far()
+        before = transactions_so_far()
         time.sleep(seconds)
-        return (so_far() - before) / seconds
+        return (transactions_so_far() - before) / seconds
 
 
 def recovery(*contenders, patience=40):

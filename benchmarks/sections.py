@@ -13,7 +13,7 @@ from django.db import connections
 
 from tests.support.sql import sql
 
-from . import databases, measures
+from . import cluster, databases, measures
 from .contenders.floor import Floor
 from .contenders.ours import Ours, OursAmongMillions
 from .contenders.pgqueuer import PGQueuer
@@ -111,6 +111,20 @@ class Bench:
         self._compare(
             "Drain beside an open transaction", {"timers/s": self._old_snapshot}, rounds=1
         )
+
+    def cluster(self):
+        rows = {
+            "django-q2 alone": partial(cluster.fetch_rate, cluster.STOCK),
+            "with timers": partial(cluster.fetch_rate, {}),
+        }
+        self._compare(title := "200,000 tasks on the ORM broker", rows)
+        stock, ours = (median(self.results[title][name]["tasks/s"]) for name in rows)
+        print(f"With timers, tasks are fetched at {ours / stock:.2f} of the stock rate.")
+        rows = {each.name: partial(_idle, each) for each in cluster.IDLERS}
+        self._compare("Idle, by setting", rows, rounds=1)
+        rows = {each.name: partial(_lateness, each, per_second=3) for each in cluster.IDLERS[2:]}
+        self._compare("Lateness of timers set 1 to 2 s ahead, by setting", rows, rounds=2)
+        self._compare("Healing after an idle kill", {"most seconds": cluster.healing}, rounds=1)
 
     def _old_snapshot(self):
         """The transaction's snapshot keeps every dead row of the drain from being cleared."""

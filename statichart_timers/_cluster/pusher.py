@@ -31,6 +31,7 @@ _Task = tuple[Any, str]  # the broker's receipt, and the signed task
 
 
 def run_pusher(tasks: TaskQueue, stopping: StopFlag, broker: Any) -> None:
+    telemetry.use_error_reporter()  # a rescue can fail a timer
     fetcher = TaskFetcher(tasks, broker)
     caller = WorkerCaller(tasks, stopping, fetcher)
     threading.Thread(target=caller.run, name="timers", daemon=True).start()

@@ -3,7 +3,19 @@
 import sys
 import threading
 
+from django.apps import apps
+
+from .._worker import reporting
+
 _LONGEST_FLUSH = 2.0  # seconds. A collector that is down must not hold up a stop or a recycle.
+
+
+def use_error_reporter() -> None:
+    """Send this process's failed attempts to `Q_CLUSTER["error_reporter"]`, if there is one."""
+    if apps.is_installed("django_q"):  # `timers_fire` can do without it
+        from django_q.conf import error_reporter
+
+        reporting.error_tracker = error_reporter.report if error_reporter else None
 
 
 def flush() -> None:

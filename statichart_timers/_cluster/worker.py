@@ -12,6 +12,7 @@ from django_q.worker import rss_check
 
 from .._worker.loop import Worker
 from .._worker.outage import Outage
+from .._worker.repeats import COUNT_FOR
 from . import settings, telemetry
 from .queues import STOP, Activity, StopFlag, TaskQueue
 
@@ -40,6 +41,7 @@ class WorkerInbox:
         """Return the host's next task, or `STOP`. Answer our own calls until then."""
         while True:
             self._tasks.set_activity(self._seat, Activity.IDLE)
+            self._worker.repeated_errors.log_counts(older_than=COUNT_FOR)
             message = self._tasks.take(self._seat, timeout=1)
             is_abandoned = self._stopping.is_abandoned()
             if message is None:
@@ -72,7 +74,9 @@ class WorkerInbox:
     def _worker(self) -> Worker:
         """Made on first use, which is in the worker's own process."""
         worker = Worker(settings.database(), settings.timer_filter())
+        telemetry.use_error_reporter()
         # multiprocessing runs these when the process ends, and does not run `atexit`.
+        Finalize(None, worker.repeated_errors.log_counts, exitpriority=1)
         Finalize(None, telemetry.flush, exitpriority=0)
         return worker
 

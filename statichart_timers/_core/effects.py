@@ -22,7 +22,7 @@ class SendDelayed:
     delay_ms: int
     send_id: str
     ordinal: int
-    data: Any = None
+    data: Any = field(default=None, repr=False)  # error trackers record the repr of each variable
     caller_context: Any = field(default=None, repr=False)
     id_from_author: bool = True
 
@@ -53,7 +53,7 @@ class Event:
     """A fired timer as its machine sees it, with the fields of SCXML's `_event`."""
 
     name: str
-    data: Any = None
+    data: Any = field(default=None, repr=False)  # error trackers record the repr of each variable
     type: str = "external"
     send_id: str | None = None
     origin: str | None = None

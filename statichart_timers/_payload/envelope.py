@@ -47,6 +47,12 @@ def repack(payload: bytes, codec: Codec) -> bytes:
     return packed if is_version_1(payload) else as_version_2(packed)
 
 
+def is_encoded(payload: bytes) -> bool:
+    """Whether it went through a codec, and so may be a secret."""
+    header = _HEADER.match(payload)
+    return header is not None and header[2] == b"codec"
+
+
 def unpack(payload: bytes, codec: Codec | None) -> tuple[Any, Any]:
     """Raise `CorruptPayload` for damage, and anything else for what a deploy can put right."""
     header = _HEADER.match(payload)

@@ -9,7 +9,6 @@ from functools import partial
 
 from django.db import Error as DatabaseError
 
-from .._core.log import logger
 from .._core.states import COMMITTED
 from .._store.base import AttemptResult, ClaimLost, Row, Store, Sweep
 from ..models import TimerJob, _tenancy
@@ -116,11 +115,12 @@ def _record_refused_commit(store: Store, attempt: Attempt, error: Exception) -> 
     with suppress(DatabaseError, ClaimLost):
         attempt.callbacks = results.record(store, job, attempt.result)
         return True
-    logger.error(
+    reporting.report_error(
+        job,
+        attempt.error,
         "Attempt %d at %s lost its claim or its connection. If it did not commit, the timer is "
         "rescued.",
         *(job.attempts, job),
-        exc_info=attempt.error,
     )
     return False
 
@@ -134,7 +134,7 @@ def _after_commit(attempt: Attempt, transaction: AttemptTransaction, limit: Time
         try:
             with limit.of(job.timeout), _tenancy.current.entered(job.scope, job._state.db or ""):
                 callback()
-        except BaseException:
-            logger.exception("A callback failed after %s was %s.", job, job.state)
+        except BaseException as error:
+            reporting.report_error(job, error, "A callback failed after %s was %s.", job, job.state)
         # Inside a test's transaction, a callback's own callbacks would wait for ever.
         waiting += transaction.take_callbacks()

@@ -17,13 +17,16 @@ from .._store import store_for
 from .._store.base import Sweep, TimerFilter, Upcoming
 from .attempt import fire
 from .fairness import TURN, ScopeFairness
+from .other_databases import close_other_connections
 from .outage import Outage
+from .repeats import RepeatedErrors
 from .time_limit import SERVER_GRACE
 from .upkeep import Upkeep
 
 # How soon a newcomer is noticed. With upkeep, an idle cluster stays under 20 queries a second.
 POLL = 0.08
-SWEEP = 0.5  # then other queues get their turn, and timers that reappeared behind the sweep
+SWEEP = 0.5  # shared by the queues that have timers due. Then the worker looks for newcomers.
+_SHORTEST_SWEEP = 0.1
 
 
 def cluster_filter(queues: Sequence[str] | None) -> TimerFilter:
@@ -43,6 +46,8 @@ class Worker:
         self.stopping = False
         #: How many attempts ended in each state.
         self.tally = Counter[str]()
+        self.repeated_errors = RepeatedErrors()
+        self._last_served: dict[str, float] = {}  # by queue
         self._grace = SERVER_GRACE if timeouts else None
         self._turns: defaultdict[str, ScopeFairness] = defaultdict(ScopeFairness)
         self._upkeep = Upkeep(database)
@@ -53,19 +58,21 @@ class Worker:
     ) -> None:
         """Fire until nothing is left or `seconds` have passed. Wait for what is `linger` away."""
         began = time.monotonic()
-        while time.monotonic() < began + seconds and not self.stopping:
-            self._upkeep.run_if_due()
-            within = max(0, began + linger - time.monotonic())
-            heads = store_for(self.database).upcoming(self.timer_filter, within, most=1)
-            wait = max(0, min((head.seconds for head in heads), default=0))
-            time.sleep(wait)
-            due = sorted((head for head in heads if head.seconds <= wait), key=lambda h: h.seconds)
-            if not sum(self._sweep(head, began + seconds, due_by) for head in due):
-                return
+        with self.repeated_errors.counting():
+            while time.monotonic() < began + seconds and not self.stopping:
+                self._upkeep.run_if_due()
+                within = max(0, began + linger - time.monotonic())
+                heads = store_for(self.database).upcoming(self.timer_filter, within, most=1)
+                wait = max(0, min((head.seconds for head in heads), default=0))
+                time.sleep(wait)
+                due = [head for head in heads if head.seconds <= wait]
+                if not self._serve_in_turn(due, began + seconds, due_by):
+                    return
 
     def try_drain(self, seconds: float, *, linger: float) -> None:
         """`drain`, for a process that has to outlive its database's bad moments."""
         with self._outage.survived():
+            close_other_connections(self.database, only_after_errors=False)
             self.drain(seconds, linger=linger)
         reset_queries()  # with DEBUG on, Django keeps them
 
@@ -79,19 +86,36 @@ class Worker:
         """Stop after the running delivery. Call it from any thread, or a signal handler."""
         self.stopping = True
 
+    def _serve_in_turn(
+        self, heads: list[Upcoming], stop_at: float, due_by: datetime | None
+    ) -> bool:
+        """Sweep each head's queue, first the one that has waited longest for its turn.
+
+        Return whether another look is worthwhile.
+        """
+        heads.sort(key=lambda head: (self._last_served.get(head.queue, 0), head.seconds))
+        share = max(SWEEP / max(1, len(heads)), _SHORTEST_SWEEP)
+        look_at, has_fired = min(stop_at, time.monotonic() + SWEEP), False
+        for head in heads:
+            now = time.monotonic()
+            if now >= (look_at if has_fired else stop_at):
+                break
+            self._last_served[head.queue] = now
+            has_fired |= self._sweep(head, min(stop_at, now + share), due_by)
+        return has_fired
+
     def _sweep(self, head: Upcoming, stop_at: float, due_by: datetime | None) -> bool:
         """Fire from the head's queue for a while. Return whether another look is worthwhile."""
         store, turns = store_for(self.database), self._turns[head.queue]
         start = head.position, head.id
         sweep = Sweep(self.timer_filter, head.queue, start, due_by, turns.resting, self._grace)
-        stop_at = min(stop_at, time.monotonic() + SWEEP)
         fired = 0
         with store.firing() as allowed:
             turns.resume()
-            while allowed and self._has_time(stop_at) and not sweep.ran_dry:
+            while allowed and self._prepare_for_next(stop_at) and not sweep.ran_dry:
                 # Back here after a turn, so that a scope that has used up its own can rest.
                 turn_ends = min(stop_at, time.monotonic() + TURN)
-                for attempt in fire(store, sweep, partial(self._has_time, turn_ends)):
+                for attempt in fire(store, sweep, partial(self._prepare_for_next, turn_ends)):
                     fired += 1
                     logger.debug("Fired %s: %s.", attempt.job, attempt.result.state)
                     self.tally[attempt.result.state] += 1
@@ -102,5 +126,7 @@ class Worker:
         turns.new_round()
         return anyone_rested or fired > 0
 
-    def _has_time(self, stop_at: float) -> bool:
+    def _prepare_for_next(self, stop_at: float) -> bool:
+        """Called between two deliveries. Return whether there is time for another."""
+        close_other_connections(self.database, only_after_errors=True)
         return time.monotonic() < stop_at and not self.stopping

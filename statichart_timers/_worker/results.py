@@ -9,13 +9,12 @@ from .._conf import config
 from .._core.delivery import Delivered, Discarded, Skipped, Snooze
 from .._core.durations import parse_duration, whole_milliseconds
 from .._core.errors import CorruptPayload, WorkerLost
-from .._core.log import logger
 from .._core.retry import Failure, Retry
 from .._store.base import AttemptResult, Claim, ClaimLost, FollowUp, Store
 from ..backoff import exponential
 from ..models import TimerJob
 from ..models._signals import send_on_commit
-from . import backends, follow_ups
+from . import backends, follow_ups, reporting
 from .transaction import Callback
 
 MAX_ERROR_LENGTH = 8000
@@ -94,8 +93,9 @@ def _backoff_ms(job: TimerJob, retry: Retry) -> int:
     try:
         backoff = retry.backoff or config().retry_policy(job.delivery).backoff
         return whole_milliseconds(parse_duration(backoff(job.attempts), field="BACKOFF"))
-    except Exception:
-        logger.exception("The BACKOFF of %r failed, so the default one is used.", job.delivery)
+    except Exception as error:
+        message = "The BACKOFF of %r failed, so the default one is used."
+        reporting.report_error(job, error, message, job.delivery)
         return whole_milliseconds(exponential(job.attempts))
 
 

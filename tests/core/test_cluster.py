@@ -10,6 +10,7 @@ from django_q.tasks import async_task, schedule
 
 from statichart_timers.models import TimerJob
 from tests.apps.core.models import Device, Effect
+from tests.support.sql import transactions_so_far
 from tests.support.timers import deliveries, effect, fresh, scripted, together, wait_for_state
 from tests.support.waiting import wait_until
 
@@ -169,17 +170,9 @@ def test_web_requests_and_two_workers_share_one_sqlite_file(start_cluster):
 
 @pytest.mark.postgresql
 def test_an_idle_cluster_runs_at_most_20_transactions_a_second(start_cluster):
-    def transactions():
-        with connection.cursor() as cursor:
-            cursor.execute(
-                "SELECT xact_commit + xact_rollback FROM pg_stat_database "
-                "WHERE datname = current_database()"
-            )
-            return cursor.fetchone()[0]
-
     connection.close()  # which reports this process's own
     start_cluster()
     time.sleep(2)
-    before = transactions()
+    before = transactions_so_far()
     time.sleep(6)
-    assert 0 < transactions() - before < 6 * 20 * 1.25  # the figures lag by up to a second
+    assert 0 < transactions_so_far() - before < 6 * 20 * 1.25  # the figures lag by up to a second

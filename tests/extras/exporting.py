@@ -11,11 +11,8 @@ class Exporting(AppConfig):
     name = "tests.extras"
 
     def ready(self):
-        from django_q.signals import post_execute_in_worker
-
         exporter = ConsoleSpanExporter(out=open(settings.SPANS_FILE, "a"))  # noqa: SIM115
         provider = TracerProvider()
-        # Only the flush can export a span within the test.
+        # Only the flush at a worker's exit can export a span within the test.
         provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=600_000))
         trace.set_tracer_provider(provider)
-        post_execute_in_worker.connect(lambda **_: provider.force_flush(), weak=False)

@@ -6,7 +6,9 @@ import pytest
 from django.db import connections
 
 from statichart_timers.models import TimerJob
-from tests.support.timers import effects, scripted, wait_for_state
+from tests.apps.core.models import Effect
+from tests.support.sql import sql
+from tests.support.timers import deliveries, effects, scripted, wait_for_state
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.postgresql
@@ -50,3 +52,25 @@ def test_an_idle_cluster_with_stale_connections_fires_within_5_seconds(
         wait_for_state(job, "delivered")
     outage(postgresql, "stop", seconds=0)
     assert wait_for_state(scripted("after"), "delivered", timeout=5).attempts == 1
+
+
+@pytest.mark.django_db(transaction=True, databases=["default", "other"])
+@pytest.mark.parametrize("command", [["timers_fire", "--forever"], ["qcluster"]])
+@pytest.mark.parametrize("step", [["write_to"], ["swallow", "write_to"]], ids=["raised", "caught"])
+def test_a_cut_connection_to_a_second_database_spoils_one_attempt_at_most(
+    step, command, start_command, settings, backlog
+):
+    q = settings.Q_CLUSTER | {"workers": 1}
+    settings.STATICHART_TIMERS = deliveries(BACKOFF="tests.apps.core.script.at_once")
+    start_command(*command, database={"CONN_MAX_AGE": None}, Q_CLUSTER=q)
+    wait_for_state(scripted("first", ["write_to", "other"]), "delivered", timeout=60)
+    other = connections["other"]
+    other.close()
+    assert sql(
+        "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = %s",
+        other.settings_dict["NAME"],
+    )
+    backlog(scopes=20, steps=[[*step, "other"]])
+    wait_until(lambda: not TimerJob.objects.filter(finished_at=None).exists())
+    assert sum(TimerJob.objects.values_list("attempts", flat=True)) <= 21 + 1
+    assert Effect.objects.using("other").count() >= 21 - 1

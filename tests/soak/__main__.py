@@ -1,4 +1,5 @@
 import argparse
+import logging
 import os
 import sys
 
@@ -11,7 +12,7 @@ from tests.support.servers import PgBouncer, PostgreSQL
 
 parser = argparse.ArgumentParser(prog="python -m tests.soak", description=soak.__doc__)
 parser.add_argument("--timers", type=int, default=4000, help="at least so many are set")
-parser.add_argument("--faults", type=int, default=16, help="at least so many are injected")
+parser.add_argument("--faults", type=int, default=22, help="at least so many are injected")
 parser.add_argument("--seed", type=int, default=1, help="of the workload and the faults")
 options = parser.parse_args()
 
@@ -23,8 +24,12 @@ os.environ.update(DJANGO_SETTINGS_MODULE="tests.settings", TEST_DATABASE="postgr
 with PostgreSQL(durable=True) as postgresql, PgBouncer(postgresql) as pgbouncer:
     for database in settings.DATABASES.values():
         database.update(postgresql.address, NAME="postgres", CONN_MAX_AGE=60)
-    settings.STATICHART_TIMERS = {"DELIVERIES": {"default": {"TIMEOUT": 3}}, "RETENTION": None}
+    probe = settings.STATICHART_TIMERS["DELIVERIES"]["script"] | {"TIMEOUT": 3}
+    deliveries = {name: probe | {"QUEUE": name} for name in soak.CLUSTERS}
+    deliveries["default"] = {"TIMEOUT": 3}
+    settings.STATICHART_TIMERS = {"DELIVERIES": deliveries, "RETENTION": None}
     django.setup()
+    logging.getLogger("django-q").setLevel(logging.WARNING)
     call_command("migrate", run_syncdb=True, verbosity=0)
 
     from .run import run

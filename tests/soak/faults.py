@@ -3,23 +3,32 @@
 import threading
 import time
 from contextlib import suppress
-from subprocess import TimeoutExpired
 
 import psutil
 from django.db import connection
 
 from tests.support.processes import Cluster
+from tests.support.servers import kill_all
 from tests.support.sql import sql
 from tests.support.waiting import wait_until
 
+from . import CLUSTERS
+
 
 class Fleet:
-    """Three clusters of two workers. One of them goes through PgBouncer."""
+    """Three clusters of two workers. One recycles them often, and one goes through PgBouncer."""
 
     def __init__(self, postgresql, pgbouncer):
         self.postgresql = postgresql
-        self._routes = [{}, {}, {"PORT": pgbouncer.port}]
-        self.clusters = [Cluster(database=route) for route in self._routes]
+        self._pgbouncer = pgbouncer
+        self.clusters = [self._start(name) for name in CLUSTERS]
+
+    def _start(self, name):
+        q = {"cluster_name": name, "timer_queues": ["timers", name]}
+        return Cluster(
+            q=q | ({"recycle": 20} if name == "recycling" else {}),
+            database={"PORT": self._pgbouncer.port} if name == "pooled" else {},
+        )
 
     def __enter__(self):
         return self
@@ -30,7 +39,7 @@ class Fleet:
 
     def replace(self, index):
         self.clusters[index].close()
-        self.clusters[index] = Cluster(database=self._routes[index])
+        self.clusters[index] = self._start(CLUSTERS[index])
 
     def await_starts(self):
         """django-q2 exits if it starts in an outage, so retry as a process manager does.
@@ -47,7 +56,20 @@ class Fleet:
 
 
 def kill_worker(fleet, index, chance):
-    _a_worker(fleet.clusters[index], chance).kill()
+    kill_all([_a_worker(fleet.clusters[index], chance)])
+
+
+def kill_idle_worker(fleet, index, chance):
+    kill_all([_a_worker(fleet.clusters[index], chance)])
+
+
+def kill_idle_children(fleet, index, chance):
+    """The workers, the monitor and the pusher at once."""
+    kill_all(fleet.clusters[index].ready().processes[2:])
+
+
+def kill_monitor(fleet, index, chance):
+    kill_all([fleet.clusters[index].ready().monitor])
 
 
 def freeze_worker(fleet, index, chance):
@@ -63,7 +85,7 @@ def freeze_worker(fleet, index, chance):
 
 
 def kill_pusher(fleet, index, chance):
-    fleet.clusters[index].ready().pusher.kill()
+    kill_all([fleet.clusters[index].ready().pusher])
 
 
 def kill_cluster(fleet, index, chance):
@@ -71,9 +93,8 @@ def kill_cluster(fleet, index, chance):
 
 
 def roll_cluster(fleet, index, chance):
-    """SIGTERM, and SIGKILL after a grace period, as a process manager does."""
-    with suppress(TimeoutExpired):
-        fleet.clusters[index].ready().stop(timeout=8)
+    """SIGTERM. A cluster that does not stop ends the soak with an error."""
+    fleet.clusters[index].ready().stop(timeout=30)
     fleet.replace(index)
 
 
@@ -96,8 +117,12 @@ def crash_database(fleet, index, chance):
     fleet.postgresql.start()
 
 
+#: The callers pause for these, until no timer is left.
+WHILE_IDLE = [kill_idle_worker, kill_idle_children]
 FAULTS = [
+    *WHILE_IDLE,
     kill_worker,
+    kill_monitor,
     freeze_worker,
     kill_pusher,
     kill_cluster,

@@ -23,6 +23,7 @@ class Workload:
             row.pk for row in Account.objects.bulk_create(Account() for _ in range(ACCOUNTS))
         ]
         self.stopping = False
+        self.pausing = False
         self.tally = Counter()
         #: By when each booking had committed, for those whose commit was acknowledged.
         self.committed_at = {}
@@ -32,7 +33,7 @@ class Workload:
         chance = random.Random(seed)
         while not self.stopping:
             try:
-                if TimerJob.objects.overdue()[MOST_WAITING:].exists():
+                if self.pausing or TimerJob.objects.overdue()[MOST_WAITING:].exists():
                     time.sleep(0.1)
                     continue
                 for _ in range(10):

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
+from ..._cluster.telemetry import use_error_reporter
 from ..._store import store_for
 from ..._worker.loop import Worker, cluster_filter
 from .. import _filters
@@ -30,11 +31,13 @@ class Command(TimersCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         scopes, queues = (_filters.values_of(name, options) or None for name in ("scope", "queue"))
         worker = Worker(self.database, replace(cluster_filter(queues), scopes=scopes))
+        use_error_reporter()
         with _stopped_by_signals(worker):
             if options["forever"]:
                 worker.run_forever()
             else:
                 self._fire_what_is_due(worker)
+        worker.repeated_errors.log_counts()
         outcomes = ", ".join(f"{count} {state}" for state, count in worker.tally.items())
         self.report(
             {"fired": worker.tally}, f"Fired: {outcomes}." if outcomes else "Nothing was fired."

@@ -65,6 +65,9 @@ class ScriptDelivery(DeliveryBackend):
         with connections[current_timer()._state.db].cursor() as cursor:
             cursor.execute(statement)
 
+    def write_to(self, database):
+        Effect.objects.using(database).create(scope="elsewhere", job_id=0, at=time.time())
+
     def swallow(self, name, *arguments):
         try:
             getattr(self, name)(*arguments)

@@ -1,0 +1,16 @@
+"""The soak's probes find a cluster that has stopped, even beside one that works."""
+
+import pytest
+
+from tests.support.timers import deliveries
+
+from .probes import stalled
+
+
+@pytest.mark.postgresql
+def test_the_probes_name_each_cluster_that_fires_no_timer_or_runs_no_task(start_cluster, settings):
+    script, names = deliveries()["DELIVERIES"]["script"], ["sound", "no tasks", "absent"]
+    settings.STATICHART_TIMERS = {"DELIVERIES": {name: script | {"QUEUE": name} for name in names}}
+    start_cluster(q={"cluster_name": "sound", "timer_queues": ["sound", "no tasks"]})
+    assert stalled(["sound"]) == []
+    assert stalled(["no tasks", "absent"], patience=2) == ["no tasks", "absent"]
