@@ -50,8 +50,7 @@ class Timing:
         rule = anchored(self.rule, given or now)
         if rule.until and rule.until < now:
             raise InvalidTimer(f"until is in the past: {rule.until}.")
-        anchor = rule.anchor if isinstance(rule, Every) else None
-        due_at = given or next_occurrence(rule, self.calendar, now, known=anchor or now)
+        due_at = given or next_occurrence(rule, self.calendar, now)
         if due_at is None or (rule.until and due_at > rule.until):
             raise InvalidTimer(f"until is before the first occurrence: {rule.until}.")
         if due_at - now > MAX_DELAY:
@@ -95,11 +94,18 @@ def checked_at(at: object) -> datetime:
 
 def _checked_rule(every: Rule | Duration, calendar: WorkingHours | None) -> Rule:
     if not isinstance(every, Every | Cron):
-        parse = parse_working_time if calendar else parse_duration
-        return Every(parse(every, field="every"))
-    if calendar and not (isinstance(every, Every) and every.interval):
-        raise InvalidTimer(
-            f"calendar cannot be given with {every!r}, which follows the wall clock. Under a "
-            "calendar a series repeats after some working time, such as every='4h'."
-        )
+        try:
+            parse_duration(every, field="every")
+        except InvalidTimer as error:
+            raise InvalidTimer(
+                f"{error} Or give a rule, such as Every(months=1) or Cron('@daily')."
+            ) from None
+        every = Every(every)
+    if calendar:
+        if isinstance(every, Cron) or every._as_written is None:
+            raise InvalidTimer(
+                f"calendar cannot be given with {every!r}, which follows the wall clock. Under a "
+                "calendar a series repeats after some working time, such as every='4h'."
+            )
+        parse_working_time(every._as_written, field="every")
     return every

@@ -1,6 +1,6 @@
 """A rule that repeats at a fixed interval, or in steps on the calendar."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -52,6 +52,8 @@ class Every(BaseRule):
     months: int | None
     years: int | None
     anchor: datetime | None
+    #: A calendar refuses "2d" and takes "48h", so it needs the interval as it was written.
+    _as_written: Duration | None = field(compare=False)
 
     def __init__(
         self,
@@ -73,6 +75,7 @@ class Every(BaseRule):
         vars(self).update(
             {unit: _checked_step(unit, count) for unit, count in steps.items()},
             interval=_checked_interval(interval),
+            _as_written=interval,
             anchor=self._checked_bound("anchor", anchor, end_of_day=False),
         )
         if self.anchor and self.until and self.until < self.anchor:
@@ -163,9 +166,8 @@ def _checked_interval(value: Duration | None) -> timedelta | None:
 
 
 def _interval_in_words(interval: timedelta) -> str:
-    if interval == timedelta(days=1):
-        return _every("hours", 24)  # "every day" would promise the same time of day
-    for unit in ("days", "hours", "minutes", "seconds"):
+    # Never days, which would suggest the same time of day or, under a calendar, working days.
+    for unit in ("hours", "minutes", "seconds"):
         count, rest = divmod(interval, timedelta(**{unit: 1}))
         if not rest:
             return _every(unit, count)

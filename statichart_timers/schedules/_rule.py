@@ -102,7 +102,7 @@ class BaseRule(ABC):
 
     def __repr__(self) -> str:
         shared = [field.name for field in fields(BaseRule)]
-        own = [field.name for field in fields(self) if field.name not in shared]
+        own = [field.name for field in fields(self) if field.compare and field.name not in shared]
         arguments = [
             f"{name}={value!r}"
             for name in own + shared

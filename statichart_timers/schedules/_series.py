@@ -29,9 +29,9 @@ class Series:
         after = self.occurrence if self.rule.catch_up else max(self.occurrence, now)
         return self._moved_past(after, self.number + 1)
 
-    def skipped_past(self, moment: datetime) -> Self | None:
-        """The first occurrence after `moment`, in place of this one."""
-        return self._moved_past(max(self.occurrence, moment), self.number)
+    def skipped(self) -> Self | None:
+        """The next occurrence, in place of this one."""
+        return self._moved_past(self.occurrence, self.number)
 
     def with_suspension(self, start: datetime, end: datetime) -> Self:
         return replace(self, suspensions=(*self.suspensions, (start, end)))
@@ -47,17 +47,22 @@ class Series:
         return replace(self, occurrence=found, number=number, suspensions=ahead)
 
     def _next_after(self, moment: datetime) -> datetime | None:
-        return next_occurrence(self.rule, self.calendar, moment, known=self.occurrence)
+        # The first occurrence may be an `at` that is out of step with the anchor.
+        known = self.occurrence if self.number > 1 else None
+        return next_occurrence(self.rule, self.calendar, moment, known)
 
 
 def next_occurrence(
-    rule: Rule, calendar: WorkingHours | None, moment: datetime, known: datetime
+    rule: Rule, calendar: WorkingHours | None, moment: datetime, known: datetime | None = None
 ) -> datetime | None:
-    """The first occurrence after `moment`. Working time is counted from the `known` occurrence."""
+    """The first occurrence after `moment`.
+
+    Working time is counted day by day, so a `known` occurrence saves counting from the anchor.
+    """
     if calendar is None or not isinstance(rule, Every) or rule.interval is None:
         found = rule.next_after(moment)
         return found and checked_instant("occurrence", found)
-    found = known
+    found = known = known or rule.anchor or moment
     if known <= moment:
         steps = calendar.between(known, moment) // rule.interval + 1
         found = checked_instant("occurrence", calendar.add(known, steps * rule.interval))

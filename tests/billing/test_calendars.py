@@ -7,7 +7,7 @@ from asgiref.sync import async_to_sync
 
 from statichart_timers import InvalidTimer
 from statichart_timers.models import TimerJob
-from statichart_timers.schedules import WorkingHours
+from statichart_timers.schedules import Every, WorkingHours
 
 from .entries import entries, january, states
 
@@ -50,6 +50,17 @@ def test_a_series_can_repeat_in_working_time(clock, plan):
     plan.timers.arm("renew", every="3h", calendar=OFFICE)
     clock.advance_to(january(9, 17))
     assert entries("at") == [january(7, 12), january(7, 15), *(january(9, h) for h in (10, 13, 16))]
+
+
+def test_an_interval_of_whole_days_is_working_time_if_it_is_written_in_hours(clock, plan):
+    job = plan.timers.arm("renew", every=Every("48h"), calendar=OFFICE)
+    assert (job.due_at, str(job.rule)) == (january(15, 17), "every 48 hours")
+
+
+def test_working_time_counts_from_the_anchor_after_a_first_time_of_its_own(clock, plan):
+    rule = Every("3h", anchor=january(7, 9))
+    plan.timers.arm("renew", at=january(7, 10), every=rule, calendar=OFFICE)
+    assert [job.due_at.hour for job in clock.advance("8h")] == [10, 12, 15]
 
 
 def test_reschedule_counts_each_timer_by_its_own_calendar(clock, plan):

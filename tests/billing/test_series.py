@@ -151,6 +151,16 @@ def test_an_occurrence_that_was_due_before_the_suspension_still_fires(clock, pla
     assert [job.due_at.hour for job in clock.advance("1h")] == [10, 13]
 
 
+def test_a_suspension_skips_nothing_that_waited_behind_a_moved_occurrence(clock, plan):
+    plan.timers.arm("renew", every="1h")
+    plan.timers.reschedule("renew", at=january(7, 12, 30))
+    clock.advance_to(january(7, 11, 30))
+    plan.timers.suspend("renew")
+    clock.advance("2h")
+    plan.timers.resume("renew")
+    assert [job.due_at.hour for job in clock.advance("1h")] == [11, 14]
+
+
 def test_keeping_the_remaining_time_moves_one_occurrence_and_causes_no_burst(clock, plan):
     plan.timers.arm("renew", every="1h")
     clock.advance("10m")
@@ -243,11 +253,14 @@ OFFICE = WorkingHours({"mon-fri": "09:00-17:00"}, tz="UTC")
         ({"every": Every("1d", until=january(7, 12))}, "until is before the first"),
         ({"after": "9d", "every": Every("1d", until=january(9))}, "until is before the first"),
         ({"every": "0s"}, "every|interval"),
-        ({"every": "1 month"}, "every"),
+        ({"every": "1 month"}, r"every.*Every\(months=1\)"),
+        ({"every": "0 9 * * *"}, "every.*Cron"),
         ({"every": 5}, "every"),
         ({"every": Every("1d", anchor=datetime(2200, 1, 1, tzinfo=UTC))}, "every must first"),
         ({"after": "2d", "calendar": OFFICE}, "after"),
         ({"every": "2d", "calendar": OFFICE}, "every"),
+        ({"every": Every("2d"), "calendar": OFFICE}, "every cannot be '2d'.*ambiguous"),
+        ({"every": Every(days=2), "calendar": OFFICE}, "calendar cannot"),
         ({"every": Cron("@daily"), "calendar": OFFICE}, "calendar cannot"),
         ({"after": "1h", "calendar": "office"}, "calendar must be"),
         ({"calendar": OFFICE}, "after or at"),
