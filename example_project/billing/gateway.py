@@ -6,6 +6,11 @@ DECLINED_CARD = "declined"
 charges = {}
 
 
+class CardDeclined(Exception):
+    pass
+
+
 def charge(card, *, idempotency_key):
-    """Return whether the card was charged. A key that was seen before gets its first answer."""
-    return charges.setdefault(idempotency_key, card != DECLINED_CARD)
+    """Charge the card, or raise. A key that was seen before gets its first answer."""
+    if not charges.setdefault(idempotency_key, card != DECLINED_CARD):
+        raise CardDeclined("The bank has refused the card.")

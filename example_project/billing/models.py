@@ -1,79 +1,62 @@
 from datetime import timedelta
 
+from django.core.mail import send_mail
 from django.db import models
 from django.utils import timezone
-from django_fsm import RETURN_VALUE, FSMField, transition
+from django_fsm import FSMField, transition
 
-from statichart_timers import current_timer, parse_duration
+from statichart_timers import Retry, current_timer
 from statichart_timers.contrib.fsm import TimedFSM
+from statichart_timers.models import failure_handler
+from statichart_timers.schedules import Every
 
 from . import gateway
 
-TRIAL = timedelta(days=14)
-PERIOD = timedelta(days=30)
+# A gateway that is down gets about a day to come back. A declined card is an answer.
+RETRY = Retry(attempts=8, backoff=["1m", "10m", "1h", "6h"], give_up_on=gateway.CardDeclined)
 
 
 def end_of_trial():
-    return timezone.now() + TRIAL
+    return timezone.now() + timedelta(days=14)
 
 
 class Subscription(TimedFSM, models.Model):
-    """A free trial, then a charge every 30 days. A declined one is tried three more times."""
+    """A free trial, then a charge each month. A declined card has a week to be put right."""
 
     email = models.EmailField()
     card = models.CharField(max_length=40)
+    zone = models.CharField(max_length=60, default="UTC")
     state = FSMField(default="trial")
-    bill_at = models.DateTimeField(default=end_of_trial)
+    trial_ends_at = models.DateTimeField(default=end_of_trial)
 
     def __str__(self):
         return f"subscription of {self.email}"
 
-    @transition(field=state, source="trial")
-    def extend_trial(self, by):
-        self.bill_at += parse_duration(by)  # the save moves the timer
+    def monthly(self):
+        return Every(months=1, anchor=self.trial_ends_at, tz=self.zone)
 
     @transition(
         field=state,
         source=["trial", "active"],
-        target=RETURN_VALUE("active", "past_due"),
-        custom={"at": "bill_at"},
+        target="active",
+        on_error="past_due",
+        custom={"every": monthly, "retry": RETRY},
     )
-    def bill(self):
-        return "active" if self._charge() else "past_due"
+    def renew(self):
+        # A retry has the same key, so it charges nothing twice. The next month has a new one.
+        gateway.charge(self.card, idempotency_key=current_timer().idempotency_key)
 
-    # These two have no target, so a declined retry leaves the later ones running.
+    @transition(state, source="past_due", target="active", custom={"every": "2d", "retry": RETRY})
+    def try_again(self):
+        gateway.charge(self.card, idempotency_key=current_timer().idempotency_key)
 
-    @transition(field=state, source="past_due", custom={"after": "1d"})
-    def first_retry(self):
-        if self._charge():
-            self.reactivate()
+    @failure_handler("try_again")
+    def ask_for_another_card(self, event, failure):
+        if failure.error_type == "CardDeclined":
+            send_mail("Please check your card", failure.message, None, [self.email])
 
-    @transition(field=state, source="past_due", custom={"after": "3d"})
-    def second_retry(self):
-        if self._charge():
-            self.reactivate()
-
-    @transition(
-        field=state,
-        source="past_due",
-        target=RETURN_VALUE("active", "lapsed"),
-        custom={"after": "7d"},
-    )
-    def last_retry(self):
-        return "active" if self._charge() else "lapsed"
-
-    @transition(field=state, source="past_due", target="active")
-    def reactivate(self):
-        pass
+    @transition(field=state, source="past_due", target="suspended", custom={"after": "7d"})
+    def suspend(self): ...
 
     @transition(field=state, source=["trial", "active", "past_due"], target="cancelled")
-    def cancel(self):
-        pass
-
-    def _charge(self):
-        # A worker can die between the charge and our commit. The timer then fires again with the
-        # same key, and the provider charges nothing more.
-        charged = gateway.charge(self.card, idempotency_key=current_timer().idempotency_key)
-        if charged:
-            self.bill_at += PERIOD
-        return charged
+    def cancel(self): ...
