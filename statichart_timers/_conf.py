@@ -16,7 +16,7 @@ from django.utils.module_loading import import_string
 from ._core.delivery import DeliveryBackend
 from ._core.durations import parse_duration
 from ._core.errors import InvalidTimer
-from ._core.limits import MAX_ATTEMPTS, MAX_DELAY, checked_int, checked_name
+from ._core.limits import MAX_ATTEMPTS, MAX_BATCH, MAX_DELAY, checked_int, checked_name
 from ._payload.envelope import Codec
 
 SETTING = "STATICHART_TIMERS"
@@ -28,6 +28,7 @@ DELIVERY_DEFAULTS: dict[str, Any] = {
     "TIMEOUT": 60,
     "MAX_ATTEMPTS": 20,
     "BACKOFF": "statichart_timers.backoff.exponential",
+    "BATCH": 1,
 }
 CODEC_DEFAULTS: dict[str, Any] = {"BACKEND": None, "OPTIONS": {}}
 
@@ -51,6 +52,9 @@ class Delivery:
             self.timeout = _timeout(entry["TIMEOUT"])
             self.max_attempts = checked_int(
                 "MAX_ATTEMPTS", entry["MAX_ATTEMPTS"], 1, MAX_ATTEMPTS, "from 1 to 2**31 - 1"
+            )
+            self.batch = checked_int(
+                "BATCH", entry["BATCH"], 1, MAX_BATCH, f"from 1 to {MAX_BATCH}"
             )
 
     @cached_property

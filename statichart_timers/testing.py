@@ -11,7 +11,9 @@ from ._core.durations import Duration, parse_duration
 from ._core.errors import InvalidTimer
 from ._store import clock, store_for
 from ._store.base import Sweep, TimerFilter
-from ._worker.attempt import Attempt, fire
+from ._worker.attempt import fire
+from ._worker.batch import batch_sizes
+from ._worker.deliver import Attempt
 from .models import TimerJob, TimerManager
 
 __all__ = ["TimerClock"]
@@ -100,12 +102,14 @@ class TimerClock:
             if head.seconds > 0:
                 run_at = self._timers.values_list("run_at", flat=True)
                 self._move(clock.to_utc(run_at.get(pk=head.id)))
-            sweep = Sweep(TimerFilter(), head.queue, (head.position, head.id))
+            sweep = Sweep(
+                TimerFilter(), head.queue, (head.position, head.id), batch_sizes=batch_sizes()
+            )
             with store.firing() as allowed:
                 attempts = fire(store, sweep, should_continue=lambda: False) if allowed else []
             if not attempts:
                 raise RuntimeError(f"Timer {head.id} is due, and another process holds it.")
-            yield from attempts
+            yield from (attempt for attempt in attempts if not attempt.was_handed_back)
 
     @property
     def _timers(self) -> TimerManager:

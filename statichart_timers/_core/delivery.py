@@ -41,6 +41,21 @@ class Snooze:
         object.__setattr__(self, "delay", parse_duration(delay, field="delay"))
 
 
+class SnoozeKeepingWrites(Snooze):
+    """A batch handler's snooze of one row. The handler's writes commit all the same."""
+
+    __slots__ = ()
+
+
+class RunAlone(Snooze):
+    """Someone else has locked this member's row, and a batch never waits for one."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        super().__init__(timedelta(0))
+
+
 Answer = Delivered | Discarded | Snooze
 
 

@@ -66,11 +66,15 @@ class Event:
 def fired_event(scope: str, effect: SendDelayed) -> Event:
     """The event that a backend feeds to the machine when `effect` comes due."""
     job = delivering.get()
+    return event_with_key(scope, effect, job and job.idempotency_key)
+
+
+def event_with_key(scope: str, effect: SendDelayed, idempotency_key: str | None) -> Event:
     return Event(
         name=effect.event,
         data=effect.data,
         send_id=effect.send_id if effect.id_from_author else None,
         origin=f"#_scxml_{scope}",
         caller_context=effect.caller_context,
-        idempotency_key=job and job.idempotency_key,
+        idempotency_key=idempotency_key,
     )

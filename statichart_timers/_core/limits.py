@@ -9,6 +9,7 @@ from .errors import InvalidTimer
 MAX_NAME_LENGTH = 255
 MAX_CALLER_ORDINAL = 2**53  # `arm` mints its ordinals above this one
 MAX_ATTEMPTS = 2**31 - 1
+MAX_BATCH = 1000
 MAX_DELAY = timedelta(days=36_525)  # 100 years
 MAX_DELAY_MS = MAX_DELAY // timedelta(milliseconds=1)
 MAX_PAYLOAD_BYTES = 2**20

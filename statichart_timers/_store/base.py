@@ -39,6 +39,14 @@ class NewTimer(NamedTuple):
     payload: bytes
 
 
+class Arming(NamedTuple):
+    """What differs between the timers of one `arm_many`."""
+
+    scope: str
+    due_at: datetime
+    extras: dict[str, Any] | None
+
+
 def chosen_columns(job_id: int, now: datetime, delay_ms: int) -> Row:
     """What the database adds to a `NewTimer` that it stores at `now`."""
     due_at = for_host(now + timedelta(milliseconds=delay_ms))
@@ -73,6 +81,8 @@ class Sweep:
     due_by: datetime | None = None  # leave out what comes due later than this
     resting: list[str] = field(default_factory=list)  # scopes that have had their turn
     grace: float | None = None  # seconds past its timeout at which the server ends a delivery
+    #: The most timers to claim at once, by delivery alias. Any other alias has 1.
+    batch_sizes: dict[str, int] = field(default_factory=dict)
     ran_dry: bool = False  # a claim found nothing more
 
 
@@ -162,6 +172,26 @@ class Store(ABC):
     def cancel(self, scope: str, send_id: str) -> list[int]:
         """Return the ids of the cancelled timers, and remember those that were out of reach."""
 
+    def arm_many(
+        self, timer: NewTimer, armings: list[Arming], once: bool
+    ) -> tuple[list[int], list[int]]:
+        """`arm` in each of these distinct scopes. Return the armed and the cancelled ids."""
+        armed, cancelled = [], []
+        for scope, due_at, extras in armings:
+            row, ids = self.arm(timer._replace(scope=scope), due_at, once, extras)
+            armed += [row["id"]] if row else []
+            cancelled += ids
+        return armed, cancelled
+
+    def cancel_many(self, scopes: list[str], send_id: str) -> list[int]:
+        return [job_id for scope in scopes for job_id in self.cancel(scope, send_id)]
+
+    def cancelled_late_among(self, job_ids: list[int]) -> set[int]:
+        """`cancel_requested`, for the members of a batch."""
+        ids = ", ".join(map(str, job_ids))
+        sql = f"SELECT job_id FROM ({CANCELLED_LATE}) AS reached WHERE job_id IN ({ids})"
+        return {job_id for (job_id,) in self.query(sql)}
+
     def cancel_requested(self, job_id: int, chain_id: int | None) -> bool:
         """Whether a cancel came while this timer, or an earlier one of its chain, was executing."""
         sql = "SELECT 1 FROM statichart_timers_latecancel WHERE"
@@ -180,20 +210,28 @@ class Store(ABC):
         """Per queue, the next timer of up to `most` scopes that are not executing."""
 
     @abstractmethod
-    def claim(self, sweep: Sweep) -> Row | None:
-        """Commit one timer as executing, then hold it in a new transaction, under `SAVEPOINT`.
+    def claim(self, sweep: Sweep) -> list[Row]:
+        """Commit a timer or a batch as executing, then hold it in a new transaction.
 
-        Call it inside `atomic()`. The row's `superseded` says whether it was cancelled late.
+        Call it inside `atomic()`. It sets a savepoint for the first delivery. A lone timer's
+        `superseded` says whether it was cancelled late.
+
+        A batch is the first timers of several scopes, with one delivery and one timeout. A timer
+        joins one only if it has not been tried, or is `scheduled`.
         """
 
-    def keep(self) -> None:
-        """Keep the writes of the held timer's delivery."""
-        self.execute(f"RELEASE SAVEPOINT {SAVEPOINT}")
+    def start_next_delivery(self, claim: Claim) -> bool:
+        """Keep the writes so far, and set the savepoint afresh. Return `cancel_requested`."""
+        self.end_deliveries()
+        self.execute(f"SAVEPOINT {SAVEPOINT}")
+        return self.cancel_requested(claim.job_id, claim.chain_id)
 
-    def undo(self) -> None:
-        """Roll the delivery back. The timer stays held, so that no rescue takes it for dead."""
+    def undo_delivery(self) -> None:
+        """Roll back to the savepoint. The timer stays held, so no rescue takes it for dead."""
         self.execute(f"ROLLBACK TO SAVEPOINT {SAVEPOINT}")
-        self.keep()
+
+    def end_deliveries(self) -> None:
+        self.execute(f"RELEASE SAVEPOINT {SAVEPOINT}")
 
     @abstractmethod
     def record(self, claim: Claim, result: AttemptResult) -> Row | None:
@@ -204,13 +242,17 @@ class Store(ABC):
         A suspension that came during the attempt goes to its retry or to its follow-up.
         """
 
-    def record_and_claim_next(
-        self, claim: Claim, result: AttemptResult, sweep: Sweep
-    ) -> Row | None:
-        """Keep, record and commit one delivery, and claim the next."""
-        self.keep()
-        if self.record(claim, result) is None:
+    def record_many(self, endings: list[tuple[Claim, AttemptResult]]) -> list[Row]:
+        """`record` for each, or `ClaimLost`."""
+        rows = [row for ending in endings if (row := self.record(*ending)) is not None]
+        if len(rows) < len(endings):
             raise ClaimLost
+        return rows
+
+    def record_and_claim_next(self, claim: Claim, result: AttemptResult, sweep: Sweep) -> list[Row]:
+        """Keep, record and commit one delivery, and claim the next."""
+        self.end_deliveries()
+        self.record_many([(claim, result)])
         return self.claim(sweep)
 
     # Upkeep.

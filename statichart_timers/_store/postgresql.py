@@ -13,6 +13,7 @@ from django.db import DatabaseError, transaction
 from . import clock
 from .base import (
     SAVEPOINT,
+    Arming,
     AttemptResult,
     Claim,
     ClaimLost,
@@ -115,6 +116,20 @@ class PostgreSQLStore(Store):
             return row, row.pop("cancelled_ids") or []
         return None, []
 
+    def arm_many(
+        self, timer: NewTimer, armings: list[Arming], once: bool
+    ) -> tuple[list[int], list[int]]:
+        arguments = timer._asdict()
+        del arguments["scope"], arguments["ordinal"], arguments["delay_ms"]
+        arguments |= {"timers": json.dumps(armings, default=_as_sql_text), "once": once}
+        [row] = self._call("arm_many", ("armed_ids", "cancelled_ids"), arguments)
+        return row["armed_ids"] or [], row["cancelled_ids"] or []
+
+    def cancel_many(self, scopes: list[str], send_id: str) -> list[int]:
+        arguments = {"scopes": json.dumps([[scope] for scope in scopes]), "send_id": send_id}
+        [row] = self._call("cancel_many", ("cancelled_ids",), arguments)
+        return row["cancelled_ids"] or []
+
     def newest(self, scope: str, send_id: str) -> int | None:
         arguments = {"scope": scope, "send_id": send_id, "except": None}
         [(job_id,)] = self.query(f"SELECT {_routine('newest', *arguments)}", arguments)
@@ -140,17 +155,52 @@ class PostgreSQLStore(Store):
             for row in rows
         ]
 
-    def claim(self, sweep: Sweep) -> Row | None:
+    def claim(self, sweep: Sweep) -> list[Row]:
         return self._claim(sweep, [], {})
+
+    def start_next_delivery(self, claim: Claim) -> bool:
+        """The same steps in one round trip."""
+        is_cancelled = f"SELECT {_routine('is_cancelled_late', 'id', 'chain_id')}"
+        answers = self._send(
+            [f"RELEASE SAVEPOINT {SAVEPOINT}", f"SAVEPOINT {SAVEPOINT}", is_cancelled],
+            {"id": claim.job_id, "chain_id": claim.chain_id},
+            read=[is_cancelled],
+        )
+        return bool(answers[is_cancelled][0][0])
 
     def record(self, claim: Claim, result: AttemptResult) -> Row | None:
         arguments = _record_arguments(claim, result, raise_if_lost=False)
         rows = self._call("record_v2", ("follow_up_id",), arguments, of_job=_RECORDED)
         return rows[0] if rows else None
 
-    def record_and_claim_next(
-        self, claim: Claim, result: AttemptResult, sweep: Sweep
-    ) -> Row | None:
+    def record_many(self, endings: list[tuple[Claim, AttemptResult]]) -> list[Row]:
+        """One statement for those that were simply delivered, and one for all the others."""
+        if len(endings) == 1:
+            return super().record_many(endings)
+        delivered, others = [], []
+        for claim, result in endings:
+            if result.state == "delivered" and result.follow_up is None:
+                delivered.append(claim.job_id)
+            else:
+                others.append(_record_arguments(claim, result, raise_if_lost=False))
+        changes: dict[int, Row] = {}
+        if delivered:
+            arguments = {"ids": _id_array(delivered), "claim": endings[0][0].token}
+            [row] = self._call("record_delivered", ("recorded", "finished"), arguments)
+            if row["recorded"] < len(delivered):
+                raise ClaimLost
+            changes = {
+                pk: {"state": "delivered", "finished_at": row["finished"]} for pk in delivered
+            }
+        if others:
+            arguments = {"results": json.dumps(others, default=_as_sql_text)}
+            rows = self._call("record_many", ("follow_up_id",), arguments, ("id", *_RECORDED))
+            if len(rows) < len(others):
+                raise ClaimLost
+            changes.update((row["id"], row) for row in rows)
+        return [changes[claim.job_id] for claim, _ in endings]
+
+    def record_and_claim_next(self, claim: Claim, result: AttemptResult, sweep: Sweep) -> list[Row]:
         """The same steps in one round trip. A lost claim raises, which stops the commit."""
         arguments = _record_arguments(claim, result, raise_if_lost=True)
         record = _routine("record_v2", *arguments, "now", prefix="done_")
@@ -195,42 +245,52 @@ class PostgreSQLStore(Store):
     def _commit(self) -> list[str]:
         return [] if self.in_outer_transaction else ["COMMIT AND CHAIN"]
 
-    def _claim(self, sweep: Sweep, first: list[str], first_arguments: Row) -> Row | None:
-        """One message runs on one server connection, even through PgBouncer."""
-        from psycopg import ClientCursor  # a message of several statements cannot bind parameters
-
+    def _claim(self, sweep: Sweep, first: list[str], first_arguments: Row) -> list[Row]:
         arguments = {
             "claim": secrets.randbits(63),
             "queue": sweep.queue,
             "run_at": sweep.after[0],
             "id": sweep.after[1],
-            "due_by": sweep.due_by,
-            "resting": sweep.resting,
-            **_scopes_and_waits(sweep.timer_filter),
-            "now": clock.virtual_now,
             "owns_transaction": not self.in_outer_transaction,
-        }
+        } | _given(
+            due_by=sweep.due_by,
+            resting=sweep.resting or None,
+            now=clock.virtual_now,
+            batch_sizes=json.dumps(sweep.batch_sizes) if sweep.batch_sizes else None,
+            **_scopes_and_waits(sweep.timer_filter),
+        )
         claim = _select("claim_v2", ("next_position", "next_id"), (), *arguments)
         hold = _select("hold_v2", _HELD, (), "claim", "owns_transaction", "grace")
-        statements = [*first, claim, *self._commit, hold, f"SAVEPOINT {SAVEPOINT}"]
+        answers = self._send(
+            [*first, claim, *self._commit, hold, f"SAVEPOINT {SAVEPOINT}"],
+            {**first_arguments, **arguments, "grace": sweep.grace},
+            read=[claim, hold],
+        )
+        if not answers[claim] or not answers[hold]:
+            sweep.ran_dry = True
+            return []
+        [sweep.after] = answers[claim]
+        rows = [dict(zip(_HELD, held, strict=True)) for held in answers[hold]]
+        for row in rows:
+            row["extras"] = row["extras"] and json.loads(row["extras"])
+        return rows
+
+    def _send(self, statements: list[str], arguments: Row, read: list[str]) -> dict[str, list[Any]]:
+        """Send several statements as one message, and return the rows of those in `read`.
+
+        One message runs on one server connection, even through PgBouncer.
+        """
+        from psycopg import ClientCursor  # a message of several statements cannot bind parameters
+
+        answers = {}
         with self.connection.wrap_database_errors:
             cursor = ClientCursor(self.connection.connection)
-            cursor.execute(
-                "; ".join(statements), {**first_arguments, **arguments, "grace": sweep.grace}
-            )
-            answers = {}
+            cursor.execute("; ".join(statements), arguments)
             for statement in statements:
-                if statement in (claim, hold):
-                    answers[statement] = cursor.fetchone()
+                if statement in read:
+                    answers[statement] = cursor.fetchall()
                 cursor.nextset()
-        position, held = answers[claim], answers[hold]
-        if position is None or held is None:
-            sweep.ran_dry = True
-            return None
-        sweep.after = position
-        row = dict(zip(_HELD, held, strict=True))
-        row["extras"] = row["extras"] and json.loads(row["extras"])
-        return row
+        return answers
 
 
 @cache
@@ -284,6 +344,16 @@ def _as_json(numbered: list[tuple[NewTimer, int]]) -> Iterator[str]:
             batch, size = [], 0
     if batch:
         yield json.dumps(batch)
+
+
+def _as_sql_text(value: datetime | bytes) -> str:
+    """What JSON lacks, as PostgreSQL reads it."""
+    return value.isoformat() if isinstance(value, datetime) else f"\\x{value.hex()}"
+
+
+def _id_array(ids: list[int]) -> str:
+    """Many times quicker than psycopg's own spelling of a list."""
+    return f"{{{','.join(map(str, ids))}}}"
 
 
 def _array(names: Sequence[str] | None) -> list[str] | None:

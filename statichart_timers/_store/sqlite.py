@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from django.core.files import locks
 from django.db import transaction
@@ -58,7 +59,8 @@ _NEXT_FREE = f"""
     ORDER BY run_at, id LIMIT 1
 """
 _HEAD = f"""
-    SELECT id, {_TAKEABLE} FROM {_JOBS} INDEXED BY statichart_timers_pending
+    SELECT {_TAKEABLE}, id, delivery, timeout, state = 'scheduled' OR attempted_at IS NULL
+    FROM {_JOBS} INDEXED BY statichart_timers_pending
     WHERE scope = %(scope)s AND queue = %(queue)s AND state IN {PENDING} AND state <> 'suspended'
     ORDER BY run_at, id LIMIT 1
 """
@@ -67,6 +69,16 @@ _HEAD = f"""
 # between deliveries for ever. So a long spell of firing ends with a gap that it cannot miss.
 _LONG_SPELL = 0.4
 _GAP = 0.11
+
+
+class _Head(NamedTuple):
+    """The first pending timer of a scope."""
+
+    found_at: tuple[str, int]  # where the sweep was when it met the scope
+    id: int
+    delivery: str
+    timeout: float | None
+    can_join_batch: bool
 
 
 def as_text(moment: datetime) -> str:
@@ -180,21 +192,27 @@ class SQLiteStore(Store):
                 passed.append(scope)
         return found
 
-    def claim(self, sweep: Sweep) -> Row | None:
+    def claim(self, sweep: Sweep) -> list[Row]:
         now = self.now()
         search = _search(sweep.timer_filter, sweep.queue, min(now, sweep.due_by or now))
-        passed = list(sweep.resting)
-        while free := self._next_free(search, sweep.after, passed):
-            seen_id, scope, position, _ = free
-            sweep.after = position, seen_id
-            [(job_id, takeable)] = self.query(_HEAD, {**search, "scope": scope})
-            if takeable:
-                return self._take(job_id, now)
-            passed.append(scope)
-        # Commit the delivery before this one now, so that a refused commit is blamed on it.
-        self._commit()
-        sweep.ran_dry = True
-        return None
+        heads = self._free_heads(search, sweep.after, list(sweep.resting))
+        first = next(heads, None)
+        if first is None:
+            # Commit the delivery before this one now, so that a refused commit is blamed on it.
+            self._commit()
+            sweep.ran_dry = True
+            return []
+        sweep.after = first.found_at
+        size = sweep.batch_sizes.get(first.delivery, 1) if first.can_join_batch else 1
+        # The look ahead is bounded, since the queue may hold a backlog of another delivery.
+        nearby = islice(heads, 4 * size)
+        alike = (
+            head.id
+            for head in nearby
+            if head.can_join_batch
+            and (head.delivery, head.timeout) == (first.delivery, first.timeout)
+        )
+        return self._take([first.id, *islice(alike, size - 1)], now)
 
     def record(self, claim: Claim, result: AttemptResult) -> Row | None:
         with self._atomic():
@@ -328,16 +346,36 @@ class SQLiteStore(Store):
         place = {"position": after[0], "id": after[1], "passed": json.dumps(passed)}
         return next(iter(self.query(_NEXT_FREE, {**search, **place})), None)
 
-    def _take(self, job_id: int, now: datetime) -> Row | None:
+    def _free_heads(
+        self, search: Row, after: tuple[str, int], passed: list[str]
+    ) -> Iterator[_Head]:
+        """Walk the due timers, and give the first timer of each scope that is not executing."""
+        seen = set[str]()
+        while free := self._next_free(search, after, passed):
+            seen_id, scope, position, _ = free
+            after = position, seen_id + 1
+            if scope in seen:
+                passed.append(scope)  # only now, because each query reads the whole list
+                continue
+            seen.add(scope)
+            [(takeable, *columns)] = self.query(_HEAD, {**search, "scope": scope})
+            if takeable:
+                yield _Head((position, seen_id), *columns)
+
+    def _take(self, ids: list[int], now: datetime) -> list[Row]:
+        token = secrets.randbits(63) * (-1 if len(ids) > 1 else 1)
         self.execute(
             f"UPDATE {_JOBS} SET state = 'executing', claim = %s, attempted_at = %s, "
-            "attempts = attempts + 1 WHERE id = %s",
-            [secrets.randbits(63), as_text(now), job_id],
+            "attempts = attempts + 1 WHERE id IN (SELECT value FROM json_each(%s))",
+            [token, as_text(now), json.dumps(ids)],
         )
         self._commit()
         self.execute(f"SAVEPOINT {SAVEPOINT}")
-        job = self._row(job_id)
-        return job and {**job, "superseded": self.cancel_requested(job_id, job["chain_id"])}
+        return [
+            {**job, "superseded": self.cancel_requested(job["id"], job["chain_id"])}
+            for job in map(self._row, ids)
+            if job
+        ]
 
 
 def _was_suspended_meanwhile(executing: Row) -> bool:

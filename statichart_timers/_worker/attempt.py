@@ -1,132 +1,123 @@
 """The life of a timer: claim, deliver, record."""
 
-import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 
 from django.db import Error as DatabaseError
 
-from .._core.states import COMMITTED
-from .._store.base import AttemptResult, ClaimLost, Row, Store, Sweep
+from .._core.log import logger
+from .._store.base import ClaimLost, Row, Store, Sweep
 from ..models import TimerJob, _tenancy
-from . import backends, follow_ups, reporting, results
+from . import reporting, results
+from .batch import deliver_batch
+from .deliver import Attempt, Deliverer
 from .time_limit import TimeLimit
 from .transaction import AttemptTransaction, Callback
 
 
-@dataclass
-class Attempt:
-    job: TimerJob
-    result: AttemptResult
-    error: BaseException | None = None
-    callbacks: list[Callback] = field(default_factory=list)  # the delivery's `on_commit`
-    ended_at: float = field(default_factory=time.monotonic)
-
-    @property
-    def commits(self) -> bool:
-        return self.result.state in COMMITTED
-
-    @property
-    def is_quiet(self) -> bool:
-        """Whether no code has to run after its commit.
-
-        Such code could stall or kill the worker, so the next timer must not be claimed before it.
-        """
-        return self.commits and not self.callbacks and not reporting.has_receivers(self.result)
-
-
 def fire(store: Store, sweep: Sweep, should_continue: Callable[[], bool]) -> list[Attempt]:
-    """Fire the sweep's next timer, and more for as long as `should_continue` says so.
+    """Fire the sweep's next timer or batch, and more for as long as `should_continue` says so.
 
-    It also returns after an attempt that is not quiet, or when the sweep has run dry.
+    It also returns after a batch, after an attempt that is not quiet, or when the sweep runs dry.
     """
-    attempts: list[Attempt] = []
-    job = None
+    committed: list[Attempt] = []
+    in_hand: list[Attempt] = []
+    jobs: list[TimerJob] = []
     transaction = AttemptTransaction(store.connection)
     with TimeLimit(enabled=sweep.grace is not None) as limit:
+        deliverer = Deliverer(store, transaction, limit)
         try:
             with transaction:
-                job = _job(store, store.claim(sweep))
-                while job:
-                    attempt = _deliver(job, transaction, limit)
-                    attempts.append(attempt)
-                    if not (attempt.is_quiet and should_continue()):
-                        _record(store, attempt)
+                jobs = _jobs(store, store.claim(sweep))
+                while jobs:
+                    in_hand = _deliver(deliverer, jobs, sweep)
+                    if len(jobs) > 1 or not (in_hand[0].is_quiet and should_continue()):
+                        _record(store, in_hand)
                         break
-                    claim = results.claim_of(job)
-                    job = _job(store, store.record_and_claim_next(claim, attempt.result, sweep))
+                    claim, result = results.claim_of(jobs[0]), in_hand[0].result
+                    jobs = _jobs(store, store.record_and_claim_next(claim, result, sweep))
+                    committed.append(in_hand.pop())
+            recorded = in_hand
         except Exception as error:
-            if job is None:  # no timer is in hand
+            # Inside a test's transaction the claim was undone too, so a batch would only repeat.
+            if not jobs or (len(jobs) > 1 and store.in_outer_transaction):
                 raise
-            if not _record_refused_commit(store, attempts[-1], error):
-                return attempts
-        if job:
-            _after_commit(attempts[-1], transaction, limit)
+            in_hand = _after_refused_commit(jobs, in_hand, error)
+            recorded = _record_afresh(store, in_hand)
+        for attempt in recorded:
+            _after_commit(attempt, transaction, limit)
         if limit.rang and not store.in_outer_transaction:
             store.connection.close()  # the alarm may have interrupted the driver anywhere
-    return attempts
+    return committed + in_hand
 
 
-def _job(store: Store, row: Row | None) -> TimerJob | None:
-    return None if row is None else TimerJob.objects._from_row(row, store.connection.alias)
+def _jobs(store: Store, rows: list[Row]) -> list[TimerJob]:
+    return [TimerJob.objects._from_row(row, store.connection.alias) for row in rows]
 
 
-def _deliver(job: TimerJob, transaction: AttemptTransaction, limit: TimeLimit) -> Attempt:
-    """Run the backend, and turn whatever it does into a result. This never raises."""
-    if job.superseded:
-        return Attempt(job, results.CANCELLED)
-    try:
-        with limit.of(job.timeout):
-            # First, so that a rule that cannot be read fails the attempt before it has any effect.
-            successor = follow_ups.successor(job)
-            answer = backends.deliver(job)
-        attempt = Attempt(job, results.answered(answer, successor))
-        if attempt.commits:
-            transaction.require_unbroken()
-    except BaseException as error:
-        attempt = Attempt(job, results.raised(job, error), error)
-    callbacks = transaction.end_delivery()
-    attempt.callbacks = callbacks if attempt.commits else []
-    return attempt
+def _deliver(deliverer: Deliverer, jobs: list[TimerJob], sweep: Sweep) -> list[Attempt]:
+    return deliver_batch(deliverer, jobs, sweep) if len(jobs) > 1 else [deliverer.one(jobs[0])]
 
 
-def _record(store: Store, attempt: Attempt) -> None:
-    if attempt.commits:
-        store.keep()
-    else:
-        store.undo()
-    attempt.callbacks += results.record(store, attempt.job, attempt.result)
+def _record(store: Store, attempts: list[Attempt]) -> None:
+    if len(attempts) == 1 and not attempts[0].keeps_writes:  # a batch undoes as it goes
+        store.undo_delivery()
+    store.end_deliveries()
+    endings = [(results.claim_of(each.job), each.result) for each in attempts]
+    for attempt, changes in zip(attempts, store.record_many(endings), strict=True):
+        attempt.callbacks += results.apply(attempt.job, changes)
 
 
-def _record_refused_commit(store: Store, attempt: Attempt, error: Exception) -> bool:
-    """The commit was refused or the connection is gone, so the attempt has failed after all.
+def _after_refused_commit(
+    jobs: list[TimerJob], attempts: list[Attempt], error: Exception
+) -> list[Attempt]:
+    """The commit was refused or the connection is gone, so no delivery has counted."""
+    errors = {attempt.job.pk: attempt.error for attempt in attempts if attempt.error}
+    if len(jobs) == 1:
+        errors.setdefault(jobs[0].pk, error)
+    else:  # nothing says which member is to blame
+        logger.warning(
+            "A batch of %d timers could not commit (%s). Each runs again alone.",
+            *(len(jobs), type(error).__name__),
+        )
+    return [
+        Attempt(job, results.raised(job, errors[job.pk]), error=errors[job.pk])
+        if job.pk in errors
+        else Attempt(job, results.RUN_ALONE)
+        for job in jobs
+    ]
 
-    Record that in a new transaction, and return whether that worked. If the timer has moved on,
-    the claim no longer matches and nothing is written.
+
+def _record_afresh(store: Store, attempts: list[Attempt]) -> list[Attempt]:
+    """Record each in a new transaction, and return those for which that worked.
+
+    If a timer has moved on, its claim no longer matches and nothing is written.
     """
-    job = attempt.job
-    attempt.error = attempt.error or error
-    attempt.result = results.raised(job, attempt.error)
     if not store.in_outer_transaction:
         store.connection.close()
-    with suppress(DatabaseError, ClaimLost):
-        attempt.callbacks = results.record(store, job, attempt.result)
-        return True
-    reporting.report_error(
-        job,
-        attempt.error,
-        "Attempt %d at %s lost its claim or its connection. If it did not commit, the timer is "
-        "rescued.",
-        *(job.attempts, job),
-    )
-    return False
+    recorded = []
+    for attempt in attempts:
+        try:
+            attempt.callbacks = results.record(store, attempt.job, attempt.result)
+            recorded.append(attempt)
+        except (DatabaseError, ClaimLost) as error:
+            reporting.report_error(
+                attempt.job,
+                attempt.error,
+                "Attempt %d at %s lost its claim or its connection. If it did not commit, the "
+                "timer is rescued.",
+                *(attempt.job.attempts, attempt.job),
+            )
+            if isinstance(error, DatabaseError):
+                break  # the rest of a batch is rescued with it
+    return recorded
 
 
 def _after_commit(attempt: Attempt, transaction: AttemptTransaction, limit: TimeLimit) -> None:
     """Run the `on_commit` callbacks here, since Django drops those after one that raises."""
+    if attempt.is_quiet:
+        return
     job = attempt.job
     waiting = deque[Callback]([*attempt.callbacks, partial(reporting.report, job, attempt.error)])
     while waiting:

@@ -1,7 +1,8 @@
 """The calls from a worker to a timer's delivery backend."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from .._conf import config
 from .._core.current import delivering
@@ -23,6 +24,35 @@ def deliver(job: TimerJob) -> object:
         if job.extras is None or (failure := job.failure) is None:
             return backend.deliver(job.scope, job.effect)
         return backend.deliver_failure(job.scope, _readable_effect(job), failure)
+
+
+def batch_keys(jobs: list[TimerJob]) -> list[Hashable | None]:
+    """Timers with one key go to one batch handler together. `None` is an ordinary delivery."""
+    takes_batches: dict[Hashable, bool] = {}
+    keys: list[Hashable | None] = []
+    for job in jobs:
+        key = job.scope.partition(":")[0], job.event  # its tenant and model, and its event
+        try:
+            is_plain = job.extras is None or not (job.failure or job._extras.is_function)
+            if is_plain and key not in takes_batches:
+                ask = getattr(_backend(job), "_takes_batches", _nothing)
+                with _tenancy.current.entered(job.scope, job._state.db or ""):
+                    takes_batches[key] = bool(ask(job))
+            keys.append(key if is_plain and takes_batches[key] else None)
+        except Exception:  # its delivery meets the same error, and reports it
+            keys.append(None)
+    return keys
+
+
+def deliver_together(jobs: list[TimerJob]) -> list[object]:
+    """Deliver timers that have one key in `batch_keys`. Return an answer for each."""
+    first = jobs[0]
+    tenancy, database = _tenancy.current, first._state.db or ""
+    if tenancy.is_gone(first.scope, database):
+        return [Discarded("terminated")] * len(jobs)
+    backend: Any = _backend(first)
+    with _as_current(first if len(jobs) == 1 else None), tenancy.entered(first.scope, database):
+        return list(backend._deliver_together(jobs, [job.effect for job in jobs]))
 
 
 def policy(job: TimerJob) -> tuple[Retry, bool]:
@@ -58,12 +88,12 @@ def _readable_effect(job: TimerJob) -> SendDelayed:
         return job._effect_with(None, None)
 
 
-def _nothing(scope: str, event: str) -> None:
+def _nothing(*_: object) -> None:
     return None
 
 
 @contextmanager
-def _as_current(job: TimerJob) -> Iterator[None]:
+def _as_current(job: TimerJob | None) -> Iterator[None]:
     outside = delivering.set(job)
     try:
         yield

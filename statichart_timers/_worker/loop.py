@@ -16,6 +16,7 @@ from .._core.log import logger
 from .._store import store_for
 from .._store.base import Sweep, TimerFilter, Upcoming
 from .attempt import fire
+from .batch import batch_sizes
 from .fairness import TURN, ScopeFairness
 from .other_databases import close_other_connections
 from .outage import Outage
@@ -50,6 +51,7 @@ class Worker:
         self._last_served: dict[str, float] = {}  # by queue
         self._grace = SERVER_GRACE if timeouts else None
         self._turns: defaultdict[str, ScopeFairness] = defaultdict(ScopeFairness)
+        self._batch_sizes = batch_sizes()
         self._upkeep = Upkeep(database)
         self._outage = Outage("fire timers")
 
@@ -109,6 +111,7 @@ class Worker:
         store, turns = store_for(self.database), self._turns[head.queue]
         start = head.position, head.id
         sweep = Sweep(self.timer_filter, head.queue, start, due_by, turns.resting, self._grace)
+        sweep.batch_sizes = self._batch_sizes
         fired = 0
         with store.firing() as allowed:
             turns.resume()
@@ -117,6 +120,8 @@ class Worker:
                 turn_ends = min(stop_at, time.monotonic() + TURN)
                 for attempt in fire(store, sweep, partial(self._prepare_for_next, turn_ends)):
                     fired += 1
+                    if attempt.was_handed_back:
+                        continue
                     logger.debug("Fired %s: %s.", attempt.job, attempt.result.state)
                     self.tally[attempt.result.state] += 1
                     turns.charge(attempt.job.scope, until=attempt.ended_at)

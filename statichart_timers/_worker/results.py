@@ -6,11 +6,11 @@ from reprlib import repr as brief
 
 from .. import signals
 from .._conf import config
-from .._core.delivery import Delivered, Discarded, Skipped, Snooze
+from .._core.delivery import Delivered, Discarded, RunAlone, Skipped, Snooze
 from .._core.durations import parse_duration, whole_milliseconds
 from .._core.errors import CorruptPayload, WorkerLost
 from .._core.retry import Failure, Retry
-from .._store.base import AttemptResult, Claim, ClaimLost, FollowUp, Store
+from .._store.base import AttemptResult, Claim, ClaimLost, FollowUp, Row, Store
 from ..backoff import exponential
 from ..models import TimerJob
 from ..models._signals import send_on_commit
@@ -21,16 +21,23 @@ MAX_ERROR_LENGTH = 8000
 
 #: A late cancel committed after the last attempt had ended, so this one never starts.
 CANCELLED = AttemptResult("cancelled", refund=True)
+#: Its batch was closed before its turn. It can join another.
+HANDED_BACK = AttemptResult("scheduled", refund=True)
+#: Its batch failed, or its row was locked. Once tried, an `available` timer joins no batch.
+RUN_ALONE = AttemptResult("available", refund=True)
+DELIVERED = AttemptResult("delivered")
 
 
 def answered(answer: object, successor: FollowUp | None) -> AttemptResult:
     match answer:
         case Delivered():
-            return AttemptResult("delivered", follow_up=successor)
+            return AttemptResult("delivered", follow_up=successor) if successor else DELIVERED
         case Skipped(status):
             return AttemptResult("discarded", discard_status=status, follow_up=successor)
         case Discarded(status):
             return AttemptResult("discarded", discard_status=status)
+        case RunAlone():
+            return RUN_ALONE
         case Snooze(delay):
             return AttemptResult("scheduled", whole_milliseconds(delay), refund=True)
     raise TypeError(
@@ -49,6 +56,8 @@ def raised(job: TimerJob, error: BaseException) -> AttemptResult:
 
 def orphaned(job: TimerJob, error: WorkerLost) -> AttemptResult:
     """`run_at` is kept, so the timer stays ahead of its scope's later ones."""
+    if job._is_in_batch:
+        return RUN_ALONE  # any of the members may have killed the worker
     text = f"WorkerLost: {error}"
     retry, has_step = backends.policy(job)
     if _has_failed(job, error, retry):
@@ -65,11 +74,16 @@ def record(store: Store, job: TimerJob, result: AttemptResult) -> list[Callback]
     changes = store.record(claim_of(job), result)
     if changes is None:
         raise ClaimLost
-    follow_up_id = changes.pop("follow_up_id")
+    return apply(job, changes)
+
+
+def apply(job: TimerJob, changes: Row) -> list[Callback]:
+    """Write a recorded result to `job`. Return what has to run after the commit."""
+    follow_up_id = changes.pop("follow_up_id", None)
     # Not `claim` or `chain_id`: if the commit is refused, they are needed to record that.
     job.__dict__.update(changes)
     if follow_up_id and signals.timer_scheduled.receivers:
-        follow_up = TimerJob.objects.using(store.connection.alias).get(pk=follow_up_id)
+        follow_up = TimerJob.objects.using(job._state.db).get(pk=follow_up_id)
         return [partial(send_on_commit, signals.timer_scheduled, follow_up)]
     return []
 

@@ -12,6 +12,8 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 Callback = Callable[[], object]
 
+_IN_ERROR = 3  # libpq's PQTRANS_INERROR
+
 
 class AttemptTransaction:
     """`atomic()`, made safe against whatever a delivery does inside it."""
@@ -39,7 +41,16 @@ class AttemptTransaction:
 
     def require_unbroken(self) -> None:
         """Raise if the delivery swallowed a database error, so that it cannot commit."""
-        self._connection.validate_no_broken_transaction()
+        connection = self._connection
+        connection.validate_no_broken_transaction()
+        # Django does not notice an error in a plain query, but PostgreSQL's driver does.
+        if connection.vendor == "postgresql" and (
+            connection.connection.pgconn.transaction_status == _IN_ERROR
+        ):
+            raise transaction.TransactionManagementError(
+                "The delivery caught a database error outside atomic(), so the current transaction "
+                "is aborted. Put the query that may fail inside `with transaction.atomic():`."
+            )
 
     def end_delivery(self) -> list[Callback]:
         """Put Django's state back as it was before the delivery, and return its callbacks.

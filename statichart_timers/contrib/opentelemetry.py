@@ -1,11 +1,14 @@
 """A span for each delivery, linked to the trace that scheduled its timer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.utils import timezone
 
 from .. import Delivered, DeliveryBackend, Discarded, SendDelayed, Snooze, current_timer
 from ..deliveries import ModelDelivery
+from ..models import TimerJob
 
 try:
     from opentelemetry import trace
@@ -34,29 +37,47 @@ class TracingMixin(DeliveryBackend):
     """Put it before a delivery backend, and each attempt runs in a span."""
 
     def deliver(self, scope: str, effect: SendDelayed) -> Delivered | Discarded | Snooze:
-        with _tracer.start_as_current_span(
-            f"timer {effect.event}",
-            context=Context(),  # a trace of its own: the first one may have ended weeks ago
-            kind=trace.SpanKind.CONSUMER,
-            links=_links(effect.caller_context),
-            attributes=_attributes(scope, effect),
-            record_exception=False,
-            set_status_on_exception=False,
-        ) as span:
-            try:
-                answer = super().deliver(scope, effect)  # type: ignore[safe-super]
-            except BaseException as error:  # the SDK would overlook a `DeliveryTimeout`
-                span.record_exception(error)
-                span.set_status(trace.StatusCode.ERROR, type(error).__name__)
-                raise
+        with _span([effect], _attributes(scope, effect)) as span:
+            answer = super().deliver(scope, effect)  # type: ignore[safe-super]
             span.set_attribute("timer.answer", type(answer).__name__)
             if isinstance(answer, Discarded):
                 span.set_attribute("timer.discard_status", answer.status)
             return answer
 
+    def _deliver_together(self, jobs: list[TimerJob], effects: list[SendDelayed]) -> Any:
+        """A batch handler's call is one span, with a link to the trace of each of its timers."""
+        attributes: dict[str, str | int | float] = {
+            "timer.event": jobs[0].event,
+            "timer.queue": jobs[0].queue,
+            "timer.batch_size": len(jobs),
+        }
+        with _span(effects, attributes):
+            return super()._deliver_together(jobs, effects)  # type: ignore[misc]
+
 
 class TracedModelDelivery(TracingMixin, ModelDelivery):
     """`ModelDelivery`, with a span for each attempt."""
+
+
+@contextmanager
+def _span(
+    effects: list[SendDelayed], attributes: dict[str, str | int | float]
+) -> Iterator[trace.Span]:
+    with _tracer.start_as_current_span(
+        f"timer {effects[0].event}",
+        context=Context(),  # a trace of its own: the first one may have ended weeks ago
+        kind=trace.SpanKind.CONSUMER,
+        links=[link for effect in effects for link in _links(effect.caller_context)],
+        attributes=attributes,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        try:
+            yield span
+        except BaseException as error:  # the SDK would overlook a `DeliveryTimeout`
+            span.record_exception(error)
+            span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+            raise
 
 
 def _links(caller_context: Any) -> list[trace.Link]:

@@ -1,12 +1,20 @@
 """The default backend: it delivers to a row of a model, or to a timer function."""
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from django.db import connections, router, transaction
 from django.db.models import QuerySet
 
-from .._core.delivery import Answer, Delivered, DeliveryBackend, Discarded
+from .._core.delivery import (
+    Answer,
+    Delivered,
+    DeliveryBackend,
+    Discarded,
+    RunAlone,
+    SnoozeKeepingWrites,
+)
 from .._core.effects import SendDelayed, fired_event
 from .._core.retry import Failure, Retry
 from .._functions import TimerFunction, find, find_or_none
@@ -15,6 +23,7 @@ from .._worker.transaction import AttemptTransaction
 from ..models import TimerHost, TimerJob
 from ..models._handlers import call_handler, failure_handlers_of
 from ..models._scopes import key_of_scope, model_of, row_of
+from . import _batch
 
 #: Gives the event to a row or a text key.
 _Receiver = Callable[[Any], Answer | None]
@@ -66,6 +75,18 @@ class ModelDelivery(DeliveryBackend):
                 model: type = host
                 return event in failure_handlers_of(model)
 
+    def _takes_batches(self, job: TimerJob) -> bool:
+        """A `deliver` of the host's own has to see every timer, so it gets them one by one."""
+        if any(
+            "deliver" in vars(base) and "_deliver_together" not in vars(base)
+            for base in takewhile(lambda base: base is not ModelDelivery, type(self).__mro__)
+        ):
+            return False
+        return _batch.takes_batches(job.scope, job.event, job._state.db or "")
+
+    def _deliver_together(self, jobs: list[TimerJob], effects: list[SendDelayed]) -> list[Answer]:
+        return _batch.deliver_together(jobs, effects)
+
 
 def _owner(scope: str, event: str) -> TimerFunction[Any] | type[TimerHost] | None:
     """The function or the model that the current timer is for, if this process has it."""
@@ -78,12 +99,12 @@ def _owner(scope: str, event: str) -> TimerFunction[Any] | type[TimerHost] | Non
 def _to_row(rows: QuerySet[Any], timers_database: str, receive: _Receiver) -> Answer:
     if rows.db == timers_database:
         with transaction.atomic(rows.db, savepoint=False):
-            return _hand_over(_locked(rows), receive)
+            return _to_locked_row(rows, receive)
     # A row on another database gets a transaction there, which commits before the timer's.
     with AttemptTransaction(connections[rows.db]) as on_other:
-        answer = _hand_over(_locked(rows), receive)
+        answer = _to_locked_row(rows, receive)
         callbacks = on_other.take_callbacks()
-        if not isinstance(answer, Delivered | Discarded):
+        if not isinstance(answer, Delivered | Discarded | SnoozeKeepingWrites):
             transaction.set_rollback(True, using=rows.db)
             return answer
     # They wait for the timer's commit, or one that raised would have the delivery repeated.
@@ -92,10 +113,15 @@ def _to_row(rows: QuerySet[Any], timers_database: str, receive: _Receiver) -> An
     return answer
 
 
-def _locked(rows: QuerySet[Any]) -> Any:
+def _to_locked_row(rows: QuerySet[Any], receive: _Receiver) -> Answer:
     # The weaker lock still excludes every other writer, and lets foreign keys be checked.
     no_key = connections[rows.db].features.has_select_for_no_key_update
-    return next(iter(rows.order_by().select_for_update(no_key=no_key)), None)
+    # A batch holds other rows, so it must not wait for this one.
+    in_batch = bool((job := current_timer()) and job._is_in_batch)
+    row = next(iter(rows.order_by().select_for_update(no_key=no_key, skip_locked=in_batch)), None)
+    if row is None and in_batch and rows.exists():
+        return RunAlone()
+    return _hand_over(row, receive)
 
 
 def _hand_over(target: Any, receive: _Receiver) -> Answer:

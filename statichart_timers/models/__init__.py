@@ -1,6 +1,6 @@
 """The timer itself, and the mixin that gives a model timers."""
 
-from ._handlers import failure_handler, timer_handler
+from ._handlers import batch_handler, failure_handler, timer_handler
 from ._host import TimerHost
 from ._job import TimerJob, TimerManager, TimerQuerySet
 from ._row_timers import HostTimers
@@ -13,6 +13,7 @@ __all__ = [
     "TimerManager",
     "TimerQuerySet",
     "TimerState",
+    "batch_handler",
     "failure_handler",
     "timer_handler",
 ]

@@ -47,7 +47,7 @@ class TimerColumns(models.Model):
     payload = models.BinaryField()
 
     # The fence: a random number that names the running attempt. A counter could repeat after a
-    # server crash, since a claim is not flushed to disk.
+    # server crash, since a claim is not flushed to disk. A batch shares a negative one.
     claim = models.BigIntegerField(null=True)
     # `retry()` leaves this failed timer alone: it was dismissed, or its key was cancelled or armed.
     superseded = models.BooleanField(default=False, db_default=False)
@@ -64,6 +64,10 @@ class TimerColumns(models.Model):
 
     class Meta:
         abstract = True
+
+    @property
+    def _is_in_batch(self) -> bool:
+        return self.claim is not None and self.claim < 0
 
     @property
     def _extras(self) -> Extras:

@@ -20,6 +20,7 @@ _Method = TypeVar("_Method", bound=Handler)
 class _Mark(NamedTuple):
     method: str
     retry: Retry | None
+    takes_batches: bool
 
 
 def timer_handler(event: str, *, retry: Retry | None = None) -> Callable[[_Method], _Method]:
@@ -29,6 +30,23 @@ def timer_handler(event: str, *, retry: Retry | None = None) -> Callable[[_Metho
     settings for this event.
     """
     return _marker("timer_handler", event, checked_retry(retry))
+
+
+def batch_handler(event: str, *, retry: Retry | None = None) -> Callable[[Any], Any]:
+    """Make a `TimerHost` method a class method that handles many timers of `event` at once.
+
+    It takes `(cls, fired)`, where `fired` is a list of `(row, event)`. The rows are locked and
+    live. It returns `None`, or `{row: answer}` for those that are not simply delivered. Its writes
+    commit whatever those answers are. The delivery's `BATCH` sets the size of the list.
+    """
+    mark = _marker("timer_handler", event, checked_retry(retry))
+
+    def decorate(method: Any) -> Any:
+        function = method.__func__ if isinstance(method, classmethod) else method
+        function.__dict__["_takes_batches"] = True
+        return classmethod(mark(function))
+
+    return decorate
 
 
 def failure_handler(event: str) -> Callable[[_Method], _Method]:
@@ -43,6 +61,13 @@ def failure_handler(event: str) -> Callable[[_Method], _Method]:
 def handlers_of(host: type) -> dict[str, str]:
     """The name of the method that handles each event."""
     return {event: mark.method for event, mark in _marks(host, "timer_handler").items()}
+
+
+@cache
+def batch_events_of(host: type) -> frozenset[str]:
+    """The events whose handlers are batch handlers."""
+    marks = _marks(host, "timer_handler")
+    return frozenset(event for event, mark in marks.items() if mark.takes_batches)
 
 
 @cache
@@ -95,9 +120,13 @@ def _marks(host: type, decorator: str) -> dict[str, _Mark]:
     for base in reversed(host.__mro__):
         own: dict[str, _Mark] = {}
         for name, member in vars(base).items():
-            events = getattr(member, "__dict__", {}).get(f"_{decorator}_events", {})
+            takes_batches = isinstance(member, classmethod) and hasattr(
+                member.__func__, "_takes_batches"
+            )
+            function = member.__func__ if takes_batches else member
+            events = getattr(function, "__dict__", {}).get(f"_{decorator}_events", {})
             for event, retry in events.items():
-                if own.setdefault(event, _Mark(name, retry)).method != name:
+                if own.setdefault(event, _Mark(name, retry, takes_batches)).method != name:
                     raise TypeError(
                         f"{base.__name__}.{own[event].method} and .{name} both handle {event!r}."
                     )

@@ -1,16 +1,27 @@
 """Timers on a model: one row is one scope."""
 
-from typing import ClassVar, cast
+from collections.abc import Iterator
+from typing import Any, ClassVar, cast
 
-from django.db import models
+from django.db import models, router
 
 from .._core.delivery import Answer
 from .._core.effects import Event
 from .._core.errors import InvalidTimer
+from .._core.limits import checked_name
 from .._core.retry import Failure, Retry
-from ._handlers import Handler, call_handler, failure_handlers_of, handlers_of, retries_of
+from ._batch_handlers import call_batch_handler
+from ._handlers import (
+    Handler,
+    batch_events_of,
+    call_handler,
+    failure_handlers_of,
+    handlers_of,
+    retries_of,
+)
 from ._row_timers import HostTimers
-from ._scopes import manager_for, scope_of
+from ._scopes import manager_for, scope_maker, scope_of
+from ._targets import CHUNK, Target
 
 
 class TimerHost:
@@ -44,7 +55,13 @@ class TimerHost:
     def on_timer(self, event: Event) -> Answer | None:
         """Call the event's handler. The row is locked, and its status is `"active"`."""
         model: type = type(self)
-        return call_handler(self._method_for(event, "timer_handler", handlers_of(model)), event)
+        handler = self._method_for(event, "timer_handler", handlers_of(model))
+        if event.name in batch_events_of(model):
+            return call_batch_handler(handler, [(self, event)])[0]
+        return call_handler(handler, event)
+
+    # So a batch may go straight to its batch handler. An override does not have this mark.
+    on_timer.__dict__["only_dispatches"] = True
 
     def _on_timer_failure(self, event: Event, failure: Failure) -> Answer | None:
         model: type = type(self)
@@ -55,6 +72,39 @@ class TimerHost:
     def _timer_retry(cls, event: str) -> Retry | None:
         model: type = cls
         return retries_of(model).get(event)
+
+    def _timer_target(self, database: str, at: Any = None) -> Target:
+        """This row as a target of a bulk call on the timers of `database`."""
+        scope, own = self.timer_scope, manager_for(cast(models.Model, self)).db
+        if own != database:
+            raise InvalidTimer(
+                f"targets include {scope!r}, whose timers are on {own!r} and not on {database!r}. "
+                f"Call it on TimerJob.objects.db_manager({own!r})."
+            )
+        return Target(checked_name("scope", scope), self.timer_delivery, at)
+
+    @classmethod
+    def _timer_targets(cls, rows: models.QuerySet[Any], database: str, at: Any) -> Iterator[Target]:
+        """`_timer_target` for each row. Where it can, it reads their keys and not the rows."""
+        rows = rows.using(getattr(rows, "_db", None) or router.db_for_write(rows.model))
+        if not rows.query.is_sliced and not rows.query.distinct_fields:
+            rows = rows.order_by("pk")  # so that two bulk calls cannot deadlock
+        if at is not None:
+            rows = rows.annotate(_timer_at=at)
+        first = next(iter(rows[:1]), None)
+        if first is None:
+            return
+        first._timer_target(database)  # raises for a proxy or a database that is wrong for all
+        if cls.timer_scope is TimerHost.timer_scope and isinstance(cls.timer_delivery, str):
+            scope = scope_maker(rows.model, rows.db)
+            columns = rows.values_list("pk", "pk" if at is None else "_timer_at")
+            for pk, value in columns.iterator(CHUNK):
+                if value is not None:
+                    yield Target(scope(pk), cls.timer_delivery, None if at is None else value)
+        else:
+            for row in rows.iterator(CHUNK):
+                if at is None or row._timer_at is not None:
+                    yield row._timer_target(database, getattr(row, "_timer_at", None))
 
     def _method_for(self, event: Event, decorator: str, methods: dict[str, str]) -> Handler:
         if event.name not in methods:

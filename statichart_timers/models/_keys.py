@@ -25,6 +25,8 @@ def key_to_text(model: type[models.Model], pk: Any, database: str) -> str:
 def text_to_key(model: type[models.Model], text: str, database: str) -> Any:
     """It also reads the other spellings that release 1.0.0 stored."""
     field: Any = model._meta.pk
+    if type(field) in (models.AutoField, models.BigAutoField):
+        return int(text)  # the usual case, quickly
     if isinstance(field, models.CompositePrimaryKey):
         return _parts_as_loaded(field, field.to_python(text), database)
     if isinstance(_storing_field(field), models.BinaryField):

@@ -7,6 +7,7 @@ from typing import Any
 from asgiref.sync import sync_to_async
 from django.db import models, router
 from django.db.models import Count, Min, Q
+from django.db.models.expressions import Combinable
 
 from .. import signals
 from .._conf import config
@@ -19,6 +20,7 @@ from .._payload import envelope
 from .._store import store_for
 from .._store.base import NewTimer, Row
 from ..schedules import Cron, Every, WorkingHours
+from . import _bulk
 from ._arguments import distinct_scopes, new_timer, timer_to_arm
 from ._changes import CANCEL
 from ._columns import Job
@@ -110,6 +112,37 @@ class BaseTimerManager(models.Manager[Job]):
         send_cancelled(self, cancelled)
         return len(cancelled)
 
+    def arm_many(
+        self,
+        targets: Iterable[Any],
+        event: str,
+        *,
+        after: Duration | None = None,
+        at: datetime | Combinable | None = None,
+        every: Every | Cron | Duration | None = None,
+        calendar: WorkingHours | None = None,
+        send_id: str | None = None,
+        data: Any = None,
+        caller_context: Any = None,
+        delivery: str | None = None,
+        once: bool = False,
+    ) -> int:
+        """`arm` each target, all or none, and return how many were armed.
+
+        Targets are a queryset, `TimerHost` rows or scopes. With a queryset, `at` may be an
+        expression such as `F("ends_at")`, and a row where that is null is skipped. `delivery`
+        defaults to the model's `timer_delivery`.
+        """
+        template = timer_to_arm("-", event, send_id, data, caller_context, delivery or "default")
+        return _bulk.arm_many(
+            self, targets, template, (after, at, every, calendar), delivery, bool(once)
+        )
+
+    def cancel_many(self, targets: Iterable[Any], send_id: Cancel | str) -> int:
+        """`cancel` for each target, all or none, and return how many timers were cancelled."""
+        send_id = send_id.send_id if isinstance(send_id, Cancel) else send_id
+        return _bulk.cancel_many(self, targets, checked_name("send_id", send_id))
+
     def pending_for(self, scopes: Iterable[str]) -> dict[str, int]:
         """How many timers `cancel` could reach in each scope, zeros included."""
         return self._per_scope(
@@ -138,6 +171,12 @@ class BaseTimerManager(models.Manager[Job]):
 
     async def acancel(self, scope: str, send_id: Cancel | str) -> int:
         return await sync_to_async(self.cancel)(scope, send_id)
+
+    async def aarm_many(self, targets: Iterable[Any], event: str, **options: Any) -> int:
+        return await sync_to_async(self.arm_many)(targets, event, **options)
+
+    async def acancel_many(self, targets: Iterable[Any], send_id: Cancel | str) -> int:
+        return await sync_to_async(self.cancel_many)(targets, send_id)
 
     async def apending_for(self, scopes: Iterable[str]) -> dict[str, int]:
         return await sync_to_async(self.pending_for)(scopes)

@@ -8,6 +8,7 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, Self, TypeVar, cast
 
+from asgiref.sync import sync_to_async
 from django.db import models, transaction
 from django.db.models import Case, F, Q, Value, When
 from django.db.models.functions import Least
@@ -26,7 +27,7 @@ from ._signals import send_cancelled
 from ._states import State
 from ._timing import checked_at
 
-_Method = TypeVar("_Method", bound=Callable[..., int])
+_Method = TypeVar("_Method", bound=Callable[..., object])
 _Row = TypeVar("_Row", covariant=True)
 _CHUNK = 500
 _WAITING = Case(When(attempts=0, then=Value("scheduled")), default=Value("retryable"))
@@ -157,6 +158,10 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
                     changes = _moving.moved_in_working_time(job, working_time)
                     count += self._all().filter(pk=job.pk).update(state=state, **changes)
             return count
+
+    @_changes_timers
+    async def areschedule(self, *, at: datetime | None = None, by: Duration | None = None) -> int:
+        return await sync_to_async(self.reschedule)(at=at, by=by)
 
     @_changes_timers
     def dismiss(self) -> int:

@@ -3,6 +3,7 @@
 With `contrib.tenants`, a tenant's scopes have a prefix: `tenant=acme/shop.order:42`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from django.apps import apps
@@ -10,6 +11,7 @@ from django.core.exceptions import ValidationError
 from django.db import models, router
 
 from .._core.errors import InvalidTimer
+from .._core.limits import checked_name
 from . import _tenancy
 from ._job import TimerJob, TimerManager
 from ._keys import key_to_text, text_to_key
@@ -35,6 +37,19 @@ def scope_of_pk(model: type[models.Model], pk: Any, database: str | None = None)
             f"scope needs a primary key that a {model.__name__} can have, not {pk!r}."
         ) from error
     return f"{_tenancy.current.prefix_for(model)}{model._meta.label_lower}:{key}"
+
+
+def scope_maker(model: type[models.Model], database: str) -> Callable[[Any], str]:
+    """`scope_of_pk` for many keys that were read from the database."""
+    model = model._meta.concrete_model or model
+    start = f"{_tenancy.current.prefix_for(model)}{model._meta.label_lower}:"
+
+    def scope(pk: Any) -> str:
+        if type(pk) is int:
+            return f"{start}{pk}"
+        return checked_name("scope", start + key_to_text(model, pk, database))
+
+    return scope
 
 
 def manager_for(row: models.Model) -> TimerManager:
@@ -78,13 +93,29 @@ def row_of(scope: str, timers_database: str, base: type = models.Model) -> model
     Raise `LookupError` if the scope cannot name a row of a subclass of `base`, or if that row is
     not in the current schema.
     """
+    model, database, [pk] = _locate([scope], timers_database, base)
+    return model._base_manager.using(database).filter(pk=pk)
+
+
+def rows_of(
+    scopes: list[str], timers_database: str, base: type
+) -> tuple[models.QuerySet[Any], list[Any]]:
+    """`row_of` for scopes of one model and one tenant, and the key that each of them names."""
+    model, database, keys = _locate(scopes, timers_database, base)
+    return model._base_manager.using(database).filter(pk__in=keys), keys
+
+
+def _locate(
+    scopes: list[str], timers_database: str, base: type
+) -> tuple[type[models.Model], str, list[Any]]:
+    scope = scopes[0]
     model = model_of(scope)
     try:
         if model is None or not issubclass(model, base):
             raise LookupError(f"It names no installed {base.__name__}, or has no primary key.")
         usual = timers_database == router.db_for_write(TimerJob)
         database = router.db_for_write(model) if usual else timers_database
-        pk = text_to_key(model, scope.partition(":")[2], database)
+        keys = [text_to_key(model, each.partition(":")[2], database) for each in scopes]
     except (LookupError, *_BAD_KEY) as error:
         kind = "model" if base is models.Model else f"{base.__name__} model"
         raise LookupError(
@@ -92,4 +123,4 @@ def row_of(scope: str, timers_database: str, base: type = models.Model) -> model
             "A scope of another kind needs a delivery backend of its own."
         ) from error
     _tenancy.current.require_current(scope, model)
-    return model._base_manager.using(database).filter(pk=pk)
+    return model, database, keys

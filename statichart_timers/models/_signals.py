@@ -17,10 +17,16 @@ def send_on_commit(signal: Signal, job: models.Model, **details: object) -> None
 
 
 def send_cancelled(timers: models.Manager[Any] | models.QuerySet[Any], ids: list[int]) -> None:
-    """Send `timer_cancelled` for each of these ids. They are read only if someone listens."""
-    if ids and signals.timer_cancelled.receivers:
+    send_for_ids(signals.timer_cancelled, timers, ids)
+
+
+def send_for_ids(
+    signal: Signal, timers: models.Manager[Any] | models.QuerySet[Any], ids: list[int]
+) -> None:
+    """Send `signal` for each of these timers. They are read only if someone listens."""
+    if ids and signal.receivers:
         for job in timers.in_bulk(ids).values():
-            send_on_commit(signals.timer_cancelled, job)
+            send_on_commit(signal, job)
 
 
 def _send(signal: Signal, job: models.Model, details: dict[str, object]) -> None:

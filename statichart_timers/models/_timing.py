@@ -42,6 +42,12 @@ class Timing:
         """Whether the database can work out the due time by itself."""
         return self.rule is None and self.calendar is None
 
+    def starting_at(self, at: object) -> "Timing":
+        """The same, with another `at`."""
+        timing = Timing.__new__(Timing)
+        vars(timing).update(vars(self), at=checked_at(at))
+        return timing
+
     def first(self, now: datetime) -> tuple[datetime, Series | None]:
         """When the first timer is due, in UTC, and the series that it starts."""
         given = self.at if self.after is None else later(now, self.after, self.calendar)

@@ -46,11 +46,14 @@ def rows_read():
     return rows
 
 
-@pytest.mark.parametrize("statistics", ["of an empty table", "of the full table"])
+@pytest.mark.parametrize("statistics", ["of an empty table", "of dead rows", "of the full table"])
 @pytest.mark.parametrize("scopes", [1, 20_000])
 def test_no_call_reads_more_rows_for_a_large_backlog(statistics, scopes, backlog):
     """Counting rows, unlike timing, gives the same answer on a busy machine."""
     analyse = f"ANALYZE {TimerJob._meta.db_table}"
+    if statistics == "of dead rows":  # as after a prune that left nothing
+        backlog(scopes=20)
+        TimerJob.objects.all().delete()
     sql(analyse)
     for n in range(10):  # the server settles on its plans while the table is small
         scripted("early", ordinal=n + 1)

@@ -32,7 +32,7 @@ PUBLIC = {
     ".contrib.tenants.apps": "TimerTenantsConfig",
     ".deliveries": "ModelDelivery Session SessionDelivery sessions",
     ".models": "HostTimers TimerHost TimerJob TimerManager TimerQuerySet TimerState "
-    "failure_handler timer_handler",
+    "batch_handler failure_handler timer_handler",
     ".schedules": "Cron Every WorkingHours",
     ".operations": "RenameChartState RenameTimerEvent RenameTimerHost",
     ".signals": "timer_cancelled timer_delivered timer_discarded timer_failed timer_rescued "

@@ -91,7 +91,7 @@ BEGIN
         WHERE substring(scope, 1) = p_scope AND send_id = p_send_id
             AND (finished_at IS NULL OR (state = 'failed' AND NOT superseded))
             AND id IS DISTINCT FROM p_except
-        ORDER BY id
+        ORDER BY id + 0  -- a plain `id` would let the planner walk the primary key
     LOOP
         CONTINUE WHEN statichart_timers_is_cancelled_late(seen.id, seen.chain_id);
         IF seen.state = 'failed' THEN
@@ -171,6 +171,109 @@ BEGIN
 END $$;
 
 
+-- `statichart_timers_cancel_v2` for many scopes. `p_scopes` is a list of [scope, id to leave alone].
+CREATE OR REPLACE FUNCTION statichart_timers_cancel_many(
+    p_scopes jsonb, p_send_id text, p_now timestamptz,
+    OUT cancelled_ids bigint[], OUT suspended_scopes text[]
+) LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
+SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    v_ids bigint[];
+    v_chain_ids bigint[];
+    v_failed_ids bigint[];
+BEGIN
+    SELECT array_agg(id), array_agg(coalesce(chain_id, id)),
+        array_agg(id) FILTER (WHERE state = 'failed'),
+        array_agg(scope::text)
+            FILTER (WHERE state IN ('suspended', 'executing') AND suspended_at IS NOT NULL)
+    INTO v_ids, v_chain_ids, v_failed_ids, suspended_scopes
+    FROM jsonb_array_elements(p_scopes) AS target, LATERAL (
+        SELECT id, scope, state, chain_id, suspended_at FROM statichart_timers_timerjob AS job
+        WHERE substring(scope, 1) = target ->> 0 AND send_id = p_send_id
+            AND (finished_at IS NULL OR (state = 'failed' AND NOT superseded))
+            AND id IS DISTINCT FROM (target ->> 1)::bigint
+            AND NOT EXISTS (SELECT FROM statichart_timers_latecancel WHERE job_id = job.id)
+            AND NOT EXISTS (SELECT FROM statichart_timers_latecancel WHERE chain_id = job.chain_id)
+        OFFSET 0) AS seen;
+    IF v_ids IS NULL THEN RETURN; END IF;
+
+    WITH superseded AS (
+        UPDATE statichart_timers_timerjob SET superseded = true
+        WHERE id = ANY (v_failed_ids) AND concat(state) = 'failed' RETURNING id)
+    SELECT array_agg(id) INTO v_failed_ids FROM superseded;
+    WITH cancelled AS (
+        UPDATE statichart_timers_timerjob
+        SET state = 'cancelled', finished_at = coalesce(p_now, statement_timestamp())
+        WHERE id = ANY (v_ids) AND concat(state) IN ('scheduled', 'available', 'retryable', 'suspended')
+        RETURNING id)
+    SELECT array_agg(id) INTO cancelled_ids FROM cancelled;
+    INSERT INTO statichart_timers_latecancel (job_id, chain_id)
+    SELECT id, chain_id FROM unnest(v_ids, v_chain_ids) AS seen (id, chain_id)
+    WHERE id NOT IN (SELECT unnest(cancelled_ids || v_failed_ids));
+END $$;
+
+
+-- `statichart_timers_arm_v2` for many scopes. `p_timers` is a list of [scope, due_at, extras].
+CREATE OR REPLACE FUNCTION statichart_timers_arm_many(
+    p_timers jsonb, p_send_id text, p_event text, p_queue text, p_delivery text, p_timeout float8,
+    p_id_from_author boolean, p_payload bytea, p_once boolean, p_now timestamptz,
+    OUT armed_ids bigint[], OUT cancelled_ids bigint[]
+) LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off
+SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    v_now timestamptz := coalesce(p_now, statement_timestamp());
+    v_scopes text[];
+    v_suspended text[];
+BEGIN
+    WITH wanted AS MATERIALIZED (
+        SELECT statichart_timers_next_id() AS id, timer ->> 0 AS scope,
+            (timer ->> 1)::timestamptz AS due_at, nullif(timer -> 2, 'null') AS extras
+        FROM jsonb_array_elements(p_timers) AS timer
+        WHERE NOT p_once OR statichart_timers_newest(timer ->> 0, p_send_id, NULL) IS NULL
+    ), armed AS (
+        INSERT INTO statichart_timers_timerjob AS stored (
+            id, scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author,
+            payload, created_at, due_at, run_at, extras, chain_id)
+        SELECT id, scope, 9007199254740992 + id, p_send_id, p_event, p_queue, p_delivery, p_timeout,
+            greatest(0, ceil(date_part('epoch', due_at - v_now) * 1000)), p_id_from_author,
+            p_payload, v_now, due_at, due_at, extras,
+            CASE WHEN extras ? 'series' THEN 9007199254740992 + id END
+        FROM wanted ORDER BY scope COLLATE "C"  -- so that two callers cannot deadlock here
+        ON CONFLICT (scope, send_id)
+            WHERE ordinal > 9007199254740992 AND attempted_at IS NULL AND finished_at IS NULL
+        DO UPDATE SET event = p_event, queue = p_queue, delivery = p_delivery, timeout = p_timeout,
+            delay_ms = excluded.delay_ms, payload = p_payload, due_at = excluded.due_at,
+            run_at = excluded.due_at, extras = excluded.extras, chain_id = excluded.chain_id,
+            state = CASE stored.state WHEN 'suspended' THEN 'suspended' ELSE 'scheduled' END,
+            suspended_at = CASE stored.state WHEN 'suspended' THEN v_now END
+        WHERE NOT p_once
+        RETURNING stored.id, stored.scope)
+    SELECT array_agg(id), array_agg(scope::text) INTO armed_ids, v_scopes FROM armed;
+
+    IF p_once THEN
+        -- Another caller's timer may have been stored and claimed, both since the first look.
+        WITH taken_back AS (
+            DELETE FROM statichart_timers_timerjob WHERE id = ANY (ARRAY(
+                SELECT id FROM unnest(armed_ids, v_scopes) AS armed (id, scope)
+                WHERE statichart_timers_newest(scope, p_send_id, id) IS NOT NULL))
+            RETURNING id)
+        SELECT array_agg(id) INTO armed_ids
+        FROM unnest(armed_ids) AS id WHERE id NOT IN (SELECT id FROM taken_back);
+        RETURN;
+    END IF;
+
+    SELECT * INTO cancelled_ids, v_suspended FROM statichart_timers_cancel_many(
+        (SELECT jsonb_agg(ARRAY[scope, id::text]) FROM unnest(armed_ids, v_scopes) AS armed (id, scope)),
+        p_send_id, v_now);
+    IF v_suspended IS NOT NULL THEN
+        UPDATE statichart_timers_timerjob SET state = 'suspended', suspended_at = v_now
+        WHERE id = ANY (armed_ids) AND concat(scope) = ANY (v_suspended);
+    END IF;
+END $$;
+
+
 -- When a process may take a timer: see `TimerFilter.waits`. NULL is never.
 CREATE OR REPLACE FUNCTION statichart_timers_takeable_at(
     p_run_at timestamptz, p_delivery text, p_waits jsonb
@@ -239,11 +342,59 @@ BEGIN
 END $$;
 
 
+-- Claims up to `p_most` more timers for the batch of `p_first`, and returns their ids. It looks
+-- only a little way ahead, since the queue may hold a backlog of one scope or of another delivery.
+CREATE OR REPLACE FUNCTION statichart_timers_claim_more(
+    p_first statichart_timers_timerjob, p_most int, p_run_at timestamptz, p_id bigint,
+    p_until timestamptz, p_resting text[], p_scopes text[], p_waits jsonb
+) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+    ids bigint[];
+BEGIN
+    -- The caller's planner settings apply here too.
+    ids := ARRAY(
+        SELECT free.id FROM (
+            SELECT id, xmin, scope, state, delivery, timeout, run_at, attempted_at
+            FROM statichart_timers_timerjob
+            WHERE state IN ('scheduled', 'available', 'retryable') AND queue = p_first.queue
+                AND (run_at, id) >= (p_run_at, p_id) AND run_at <= p_until
+            ORDER BY run_at, id LIMIT 4 * (p_most + 1)
+        ) AS due, LATERAL (
+            SELECT id FROM statichart_timers_timerjob
+            WHERE id = due.id AND xmin = due.xmin
+                AND due.delivery = p_first.delivery
+                AND due.timeout IS NOT DISTINCT FROM p_first.timeout
+                AND (due.state = 'scheduled' OR due.attempted_at IS NULL)
+                AND due.scope <> ALL (p_resting) AND (p_scopes IS NULL OR due.scope = ANY (p_scopes))
+                AND statichart_timers_takeable_at(due.run_at, due.delivery, p_waits) <= p_until
+                AND NOT EXISTS (
+                    SELECT FROM statichart_timers_timerjob
+                    WHERE state = 'executing' AND substring(scope, 1) = due.scope)
+                AND due.id = (
+                    SELECT id FROM statichart_timers_timerjob
+                    WHERE scope = due.scope AND queue = p_first.queue AND state <> 'suspended'
+                        AND state IN ('scheduled', 'available', 'retryable', 'suspended')
+                    ORDER BY run_at, id LIMIT 1)
+            FOR NO KEY UPDATE SKIP LOCKED
+        ) AS free
+        LIMIT p_most);
+    IF cardinality(ids) > 0 THEN
+        UPDATE statichart_timers_timerjob
+        SET state = 'executing', claim = -p_first.claim, attempted_at = p_first.attempted_at,
+            attempts = attempts + (id <> p_first.id)::int
+        WHERE id = ANY (ids || p_first.id);
+    END IF;
+    RETURN ids;
+EXCEPTION WHEN unique_violation OR deadlock_detected THEN
+    RETURN '{}';  -- another worker has just claimed another timer of one of these scopes
+END $$;
+
+
 -- Walks the due timers to the first scope that is free, and claims that scope's first timer.
 CREATE OR REPLACE FUNCTION statichart_timers_claim_v2(
-    p_claim bigint, p_queue text, p_run_at timestamptz, p_id bigint, p_due_by timestamptz,
-    p_resting text[], p_scopes text[], p_waits jsonb, p_now timestamptz,
-    p_owns_transaction boolean
+    p_claim bigint, p_queue text, p_run_at timestamptz, p_id bigint, p_owns_transaction boolean,
+    p_due_by timestamptz DEFAULT NULL, p_resting text[] DEFAULT '{}', p_scopes text[] DEFAULT NULL,
+    p_waits jsonb DEFAULT NULL, p_now timestamptz DEFAULT NULL, p_batch_sizes jsonb DEFAULT NULL
 ) RETURNS TABLE (next_position text, next_id bigint)
 LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off
@@ -254,6 +405,8 @@ DECLARE
     v_scope text;
     blocked text[] := '{}';
     head record;
+    job statichart_timers_timerjob;
+    ids bigint[];
     unused text;
 BEGIN
     LOOP
@@ -269,8 +422,10 @@ BEGIN
         -- The head is found without locking, since skipping a locked head would break the order.
         -- One snapshot answers both questions, so a rescue cannot slip in between them. The states
         -- are spelt so that the index of due timers does not match.
-        SELECT id, xmin, statichart_timers_takeable_at(run_at, delivery, p_waits) AS at INTO head
-        FROM statichart_timers_timerjob
+        SELECT id, xmin, statichart_timers_takeable_at(run_at, delivery, p_waits) AS at,
+            CASE WHEN state = 'scheduled' OR attempted_at IS NULL
+                THEN (p_batch_sizes ->> delivery)::int END AS batch_size
+        INTO head FROM statichart_timers_timerjob
         WHERE scope = v_scope AND queue = p_queue
             AND state IN ('scheduled', 'available', 'retryable', 'suspended') AND state <> 'suspended'
             AND NOT EXISTS (
@@ -286,8 +441,14 @@ BEGIN
                     SELECT id FROM statichart_timers_timerjob WHERE id = head.id AND xmin = head.xmin
                     FOR NO KEY UPDATE SKIP LOCKED);
                 IF FOUND THEN
+                    ids := ARRAY[head.id];
+                    IF head.batch_size > 1 THEN
+                        SELECT * INTO job FROM statichart_timers_timerjob WHERE id = head.id;
+                        ids := ids || statichart_timers_claim_more(job, head.batch_size - 1,
+                            p_run_at, p_id, v_until, p_resting, p_scopes, p_waits);
+                    END IF;
                     -- For `statichart_timers_hold_v2`, which follows in the same message.
-                    unused := set_config('statichart_timers.claimed', head.id::text, false);
+                    unused := set_config('statichart_timers.claimed_ids', ids::text, false);
                     -- Do not wait for the disk. If a crash loses the claim, it is made again.
                     IF p_owns_transaction THEN
                         unused := set_config('synchronous_commit', 'off', true);
@@ -308,8 +469,8 @@ BEGIN
 END $$;
 
 
--- Locks the timer that was just claimed. The lock shows that its worker is alive: a cancel's UPDATE
--- passes it, and a rescue's FOR UPDATE does not.
+-- Locks the timers that were just claimed. The lock shows that their worker is alive: a cancel's
+-- UPDATE passes it, and a rescue's FOR UPDATE does not.
 CREATE OR REPLACE FUNCTION statichart_timers_hold_v2(
     p_claim bigint, p_owns_transaction boolean, p_grace float8
 ) RETURNS SETOF statichart_timers_timerjob
@@ -317,12 +478,12 @@ LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     job statichart_timers_timerjob;
     unused text;
-    v_id bigint := nullif(current_setting('statichart_timers.claimed', true), '');
+    ids bigint[] := nullif(current_setting('statichart_timers.claimed_ids', true), '');
 BEGIN
-    SELECT * INTO job FROM statichart_timers_timerjob WHERE id = v_id AND claim = p_claim
-    FOR KEY SHARE;
+    SELECT * INTO job FROM statichart_timers_timerjob
+    WHERE id = ids[1] AND claim IN (p_claim, -p_claim) FOR KEY SHARE;
     IF NOT FOUND THEN RETURN; END IF;
-    job.superseded := statichart_timers_is_cancelled_late(v_id, job.chain_id);
+    job.superseded := statichart_timers_is_cancelled_late(job.id, job.chain_id);
     -- Release the lock if the worker is killed during a query. Not every platform can tell.
     IF p_owns_transaction AND version() LIKE '%linux%' THEN
         unused := set_config('client_connection_check_interval', '1s', true);
@@ -332,9 +493,14 @@ BEGIN
         unused := set_config('idle_in_transaction_session_timeout',
             ceil((job.timeout + p_grace) * 1000)::text, true);
         -- If it freezes during a query, upkeep finds its connection by this name.
-        unused := set_config('application_name', 'timer ' || v_id || ' claim ' || p_claim, true);
+        unused := set_config('application_name', 'timer ' || job.id || ' claim ' || job.claim, true);
     END IF;
     RETURN NEXT job;
+    IF job.claim < 0 THEN
+        RETURN QUERY SELECT member.* FROM unnest(ids[2:]) AS member_id, LATERAL (
+            SELECT * FROM statichart_timers_timerjob WHERE id = member_id AND claim = job.claim
+            FOR KEY SHARE) AS member;
+    END IF;
 END $$;
 
 
@@ -398,6 +564,36 @@ BEGIN
     END IF;
     RETURN NEXT;
 END $$;
+
+
+-- Ends the attempts of a batch's members that were delivered, with nothing to follow them.
+CREATE OR REPLACE FUNCTION statichart_timers_record_delivered(
+    p_ids bigint[], p_claim bigint, p_now timestamptz, OUT recorded int, OUT finished timestamptz
+) LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    finished := coalesce(p_now, statement_timestamp());
+    UPDATE statichart_timers_timerjob SET state = 'delivered', claim = NULL, finished_at = finished
+    WHERE id = ANY (p_ids) AND claim = p_claim AND concat(state) = 'executing';  -- the fence
+    GET DIAGNOSTICS recorded = ROW_COUNT;
+END $$;
+
+
+-- `statichart_timers_record_v2` for each of `p_results`, a list of its arguments by name.
+CREATE OR REPLACE FUNCTION statichart_timers_record_many(p_results jsonb, p_now timestamptz)
+RETURNS TABLE (job statichart_timers_timerjob, follow_up_id bigint) LANGUAGE sql AS $$
+    SELECT recorded.* FROM jsonb_to_recordset(p_results) AS given (
+        id bigint, claim bigint, state text, chain_id bigint, delay_ms bigint, refund boolean,
+        discard_status text, error text, dismiss boolean, next_extras text, next_due_at timestamptz,
+        next_payload bytea
+    ), LATERAL statichart_timers_record_v2(
+        p_id => id, p_claim => claim, p_state => state, p_raise_if_lost => false, p_now => p_now,
+        p_chain_id => chain_id, p_delay_ms => delay_ms, p_refund => coalesce(refund, false),
+        p_discard_status => coalesce(discard_status, ''), p_error => error,
+        p_dismiss => coalesce(dismiss, false), p_next_extras => next_extras::jsonb,
+        p_next_due_at => next_due_at, p_next_payload => next_payload
+    ) AS recorded
+$$;
 
 
 CREATE OR REPLACE FUNCTION statichart_timers_prune_v2(p_seconds float8, p_most int, p_now timestamptz)

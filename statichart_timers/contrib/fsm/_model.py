@@ -38,6 +38,8 @@ class TimedFSM(_rows.TimedRow):
             return _delivery.deliver(self, event)
         return super().on_timer(event)
 
+    on_timer.__dict__["only_dispatches"] = True  # see TimerHost
+
     def _on_timer_failure(
         self, event: Event, failure: Failure
     ) -> Delivered | Discarded | Snooze | None:

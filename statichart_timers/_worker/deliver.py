@@ -1,0 +1,109 @@
+"""Delivering claimed timers, and turning whatever their backend does into results."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from .._core.delivery import Delivered, Discarded, SnoozeKeepingWrites
+from .._core.log import logger
+from .._core.states import COMMITTED
+from .._store.base import AttemptResult, Store
+from ..models import TimerJob
+from . import backends, follow_ups, reporting, results
+from .time_limit import TimeLimit
+from .transaction import AttemptTransaction, Callback
+
+_DEADLOCK = "40P01"  # its SQLSTATE
+
+
+@dataclass(slots=True)
+class Attempt:
+    job: TimerJob
+    result: AttemptResult
+    keeps_writes: bool = False
+    error: BaseException | None = None
+    #: What runs after the commit, such as the delivery's `on_commit` callbacks.
+    callbacks: list[Callback] = field(default_factory=list)
+    ended_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether no code has to run after its commit.
+
+        Such code could stall or kill the worker, so the next timer must not be claimed before it.
+        """
+        is_done = self.result.state in COMMITTED
+        return is_done and not self.callbacks and not reporting.has_receivers(self.result)
+
+    @property
+    def was_handed_back(self) -> bool:
+        """Whether it left a batch without a result, to be claimed again."""
+        return self.result in (results.HANDED_BACK, results.RUN_ALONE)
+
+
+@dataclass
+class Deliverer:
+    """Runs deliveries inside the transaction of one `fire`."""
+
+    store: Store
+    transaction: AttemptTransaction
+    limit: TimeLimit
+
+    def one(self, job: TimerJob) -> Attempt:
+        """Deliver a timer through its backend's `deliver`. This never raises."""
+        if job.superseded:
+            return Attempt(job, results.CANCELLED)
+        [attempt] = self._run([job], lambda: [backends.deliver(job)])
+        return attempt
+
+    def together(self, jobs: list[TimerJob]) -> list[Attempt]:
+        """Deliver timers to their batch handler, in one call. This never raises either."""
+        return self._run(jobs, lambda: backends.deliver_together(jobs))
+
+    def _run(self, jobs: list[TimerJob], deliver: Callable[[], list[object]]) -> list[Attempt]:
+        try:
+            with self.limit.of(jobs[0].timeout):
+                # First, so that a rule that cannot be read fails the attempt before any effect.
+                successors = [follow_ups.successor(job) for job in jobs]
+                answers = deliver()
+            attempts = [
+                Attempt(job, results.answered(answer, successor), _keeps_writes(answer))
+                for job, answer, successor in zip(jobs, answers, successors, strict=True)
+            ]
+            if any(attempt.keeps_writes for attempt in attempts):
+                self.transaction.require_unbroken()
+        except BaseException as error:
+            attempts = _after_error(jobs, error)
+        callbacks = self.transaction.end_delivery()
+        for attempt in attempts:
+            if attempt.keeps_writes:
+                attempt.callbacks = callbacks
+                break
+        return attempts
+
+
+def _keeps_writes(answer: object) -> bool:
+    return isinstance(answer, Delivered | Discarded | SnoozeKeepingWrites)
+
+
+def _after_error(jobs: list[TimerJob], error: BaseException) -> list[Attempt]:
+    """Only a timer that is certainly to blame spends an attempt."""
+    job = jobs[0]
+    if len(jobs) == 1 and not (job._is_in_batch and _is_deadlock(error)):
+        return [Attempt(job, results.raised(job, error), error=error)]
+    logger.warning(
+        "A batch met %s. Each of these %d timers runs again alone, starting with %s.",
+        *(type(error).__name__, len(jobs), job),
+    )
+    return [Attempt(job, results.RUN_ALONE) for job in jobs]
+
+
+def _is_deadlock(error: BaseException | None) -> bool:
+    """Django wraps the driver's error, and a handler may wrap Django's."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if getattr(error, "sqlstate", None) == _DEADLOCK:
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
