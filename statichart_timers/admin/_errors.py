@@ -51,9 +51,9 @@ def error_groups(
             ErrorGroup(
                 tally=Tally(group["count"], counts[State(group["state"])].capped),
                 state=str(State(group["state"]).label),
-                event=printable(group["event"]),
+                event=Truncator(printable(group["event"])).chars(60),
                 summary=Truncator(error_summary(tracebacks.get(group["newest"], ""))).chars(160),
-                raised_in=printable(group["kind"].partition("@")[2]),
+                raised_in=Truncator(printable(group["kind"].partition("@")[2])).chars(60),
                 when=from_now(min(clock.to_utc(group["last"]), now) - now),
                 url=url(site, "changelist", **where, error=group["kind"]),
             )

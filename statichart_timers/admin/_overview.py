@@ -16,7 +16,8 @@ from ._errors import error_groups
 from ._queries import in_state, tally, tally_state, waiting
 
 
-def overview(site: AdminSite, timers: TimerQuerySet) -> dict[str, object]:
+def overview(site: AdminSite, timers: TimerQuerySet, *, brief: bool) -> dict[str, object]:
+    """`brief` leaves out the chart and the errors, which would push a list off the screen."""
     now, queues = store_for(timers.db).now(), list(ready_queues(timers))
     counts = {state: tally_state(timers, state) for state in State}
     return {
@@ -29,8 +30,8 @@ def overview(site: AdminSite, timers: TimerQuerySet) -> dict[str, object]:
         "failed": counts[State.FAILED],
         "oldest": _longest_wait(site, timers, queues, now),
         "last_fired": _last_fired(timers, now),
-        "errors": error_groups(site, timers, counts, now),
-        "chart": chart(timers, queues, now),
+        "errors": None if brief else error_groups(site, timers, counts, now),
+        "chart": None if brief else chart(timers, queues, now),
         "now": local_time(now),
     }
 

@@ -59,7 +59,7 @@ def tally_state(timers: TimerQuerySet, state: str) -> Tally:
         return tally(in_state(timers, state))
     # Their index also holds available and retryable timers, which may be most of the table.
     for most_read in (2 * MOST, 10 * MOST):
-        window = ready(timers).reverse()[: most_read + 1]
+        window = ready(timers).reverse().values("state")[: most_read + 1]
         seen = window.aggregate(all=Count("*"), wanted=Count("state", filter=Q(state=state)))
         if seen["wanted"] > MOST or seen["all"] <= most_read:
             break

@@ -94,7 +94,9 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
         context = {
             "title": capfirst(self.opts.verbose_name_plural),
             # The template calls it, so an action or a refusal does not pay for it.
-            "overview": lambda: overview(self.admin_site, self.get_queryset(request)),
+            "overview": lambda: overview(
+                self.admin_site, self.get_queryset(request), brief=bool(request.GET)
+            ),
         }
         return super().changelist_view(request, context | (extra_context or {}))
 

@@ -73,6 +73,7 @@ def test_a_group_is_one_type_place_event_and_state_and_links_to_just_its_timers(
     largest, *others = groups(admin_client)
     assert (str(largest.tally), largest.raised_in) == ("3", "test_errors.py:send")
     assert (largest.summary, largest.when) == (f"{__name__}.Refused: cyd@example.com", "25 h ago")
+    assert "timers-errors" not in admin_client.get(largest.url).text
     assert listed(admin_client, largest.url) == ["ann", "bob", "cyd"]
     assert sorted(listed(admin_client, group.url) for group in others) == [
         [scope] for scope in ("event", "no error", "place", "state", "type")
