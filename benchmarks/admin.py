@@ -90,7 +90,7 @@ def requests(client):
     last_page = min(200, TimerJob.objects.count() // 50)
     queries = [
         *("", f"p={last_page}", "o=5", "o=-5", f"o=-5&p={last_page}", "overdue=yes"),
-        *(f"state={state}" for state in ("pending", *TimerState.values)),
+        *(f"state={state}" for state in ("pending", *TimerState.values, "dismissed")),
         *(
             "queue=timers",
             "queue=rare",

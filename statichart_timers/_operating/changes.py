@@ -25,7 +25,7 @@ BATCH = 500
 class Outcome:
     change: Change
     changed: int
-    #: Counts by reason: a state, `"superseded"`, `"cancel_requested"` or `"changed_meanwhile"`.
+    #: Counts by reason: a state, or one of the other keys in `_explain`.
     skipped: Counter[str]
 
     def why_skipped(self) -> Iterator[str]:
@@ -39,6 +39,7 @@ class Outcome:
             return str(self.change.skips[reason])
         return {
             "superseded": gettext("failed, and cancelled or armed again since"),
+            "dismissed": gettext("failed, and dismissed"),
             "cancel_requested": gettext("a cancel is already on record"),
             "changed_meanwhile": gettext("fired or changed while this ran"),
         }.get(reason) or gettext("in the state “%(state)s”") % {"state": State(reason).label}
@@ -49,6 +50,7 @@ def preview(change: Change, timers: TimerQuerySet) -> Outcome:
     fate = Case(
         When(change.reach, then=Value("changed")),
         When(state__in=PRUNABLE, then=F("state")),
+        When(dismissed_at__isnull=False, then=Value("dismissed")),
         When(cancelled_late(), then=Value("cancel_requested")),
         When(superseded=True, then=Value("superseded")),
         default=F("state"),

@@ -7,8 +7,10 @@ from django.utils.translation import gettext
 
 from .._conf import config
 from .._core.states import PRUNABLE, READY
+from .._worker import backends
 from ..models import TimerJob
 from ..models._states import State
+from .facts import has_extra, is_skipped_on_resume
 from .figures import LATE
 from .formatting import from_now, printable, span
 from .times import due, is_late, is_overdue, offset, waited
@@ -18,7 +20,7 @@ def diagnose(job: TimerJob) -> Iterator[str]:
     """`job` comes from `for_display`."""
     facts = {
         "attempts": job.attempts,
-        "most": config().retry_policy(job.delivery).max_attempts,
+        "most": _most_attempts(job) if job.state == State.RETRYABLE else None,
         "queue": printable(job.queue),
         "delivery": printable(job.delivery),
         "status": printable(job.discard_status),
@@ -31,7 +33,21 @@ def diagnose(job: TimerJob) -> Iterator[str]:
         yield sentence % facts
 
 
+def _most_attempts(job: TimerJob) -> int:
+    retry, _has_step = backends.policy(job)
+    return retry.attempts or config().retry_policy(job.delivery).max_attempts
+
+
 def _sentences(job: TimerJob) -> Iterator[str]:
+    if has_extra(job, "failure"):
+        yield gettext("This is a failure step: it hands a failed timer to its failure handler.")
+    if job.dismissed_at and job.state == State.FAILED:
+        yield gettext("It failed for good %(finished)s, on attempt %(attempts)d.")
+        if job.dismissed_at == job.finished_at:  # one statement did both
+            yield gettext("It was handed to its failure handler, and so is dismissed.")
+        else:
+            yield gettext("It was dismissed, so it raises no alert and cannot be retried.")
+        return
     if job.state in PRUNABLE:
         yield _ending(job)
         return
@@ -43,6 +59,8 @@ def _sentences(job: TimerJob) -> Iterator[str]:
             yield gettext("That is well past its timeout. Is a cluster running, to rescue it?")
         if cancelled:
             yield gettext("A cancel has come since: it is not tried again after this attempt.")
+        elif job.suspended_at:
+            yield gettext("It was suspended since: that holds for whatever follows this attempt.")
     elif cancelled:
         yield gettext("It was cancelled during its last attempt, and will not be tried again.")
     elif job.state in READY:
@@ -51,6 +69,10 @@ def _sentences(job: TimerJob) -> Iterator[str]:
         yield gettext("It is suspended, and does not fire until it is resumed.")
         if offset(job, job.run_at) > timedelta(0):
             yield gettext("If it is resumed now, it fires %(next)s.")
+        elif is_skipped_on_resume(job):
+            yield gettext(
+                "Resuming it skips this occurrence, unless it keeps the time it had left."
+            )
         else:
             yield gettext("If it is resumed now, it fires at once.")
     else:
@@ -72,13 +94,22 @@ def _ending(job: TimerJob) -> str:
         return gettext("It was cancelled, or replaced by arming it again, %(finished)s.")
     if job.discard_status == "superseded":
         return gettext("It was discarded %(finished)s: a cancel came just as it fired.")
-    return gettext("It was discarded %(finished)s, since its machine was “%(status)s”.")
+    return gettext("It was discarded %(finished)s. The reason given was “%(status)s”.")
+
+
+def _was_snoozed(job: TimerJob) -> bool:
+    if job.state != State.SCHEDULED or job.attempted_at is None:
+        return False
+    # A retry by an operator sets the attempts to 0 and keeps the error. Once resumed or
+    # rescheduled, that timer is scheduled too.
+    was_retried = job.attempts == 0 and bool(job.last_error)
+    return not was_retried and offset(job, job.run_at) > offset(job, job.attempted_at)
 
 
 def _wait(job: TimerJob) -> Iterator[str]:
     if job.state == State.RETRYABLE:
         yield gettext("Attempt %(attempts)d of %(most)d went wrong.")
-    elif job.state == State.SCHEDULED and job.attempted_at:
+    elif _was_snoozed(job):
         yield gettext("Its handler snoozed it.")
     if not is_overdue(job):
         if job.attempted_at:

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from django.db.models import Q
-from django.db.models.functions import Greatest
+from django.db.models.functions import Coalesce, Greatest
 
 from .._core.states import PENDING, READY
 from .._store import clock
@@ -21,8 +21,9 @@ from ..models._states import State
 #: A healthy cluster is never this late, so a longer wait is trouble.
 LATE = timedelta(seconds=30)
 
-#: What a list can be narrowed to: each state, and all the pending ones together.
-STATE_NAMES = ("pending", *State.values)
+#: What a list can be narrowed to: each state, all the pending ones together, and the failed
+#: timers that were dismissed, which "failed" leaves out.
+STATE_NAMES = ("pending", *State.values, "dismissed")
 
 
 class Wait(NamedTuple):
@@ -40,6 +41,8 @@ def counted_as(name: str) -> Q:
         return CANCEL.reach
     if name == State.FAILED:
         return FAILED
+    if name == "dismissed":
+        return Q(state=State.FAILED, dismissed_at__isnull=False)
     return Q(state=name) & ~cancelled_late() if name in PENDING else Q(state=name)
 
 
@@ -56,8 +59,8 @@ def ready_queues(timers: TimerQuerySet) -> Iterator[str]:
 
 
 def could_fire_at(job: TimerJob) -> datetime:
-    """Lag counts from here. A timer cannot fire before it is stored."""
-    return max(clock.to_utc(moment) for moment in (job.run_at, job.created_at))
+    """Lag counts from here. A timer cannot fire before it is stored, or resumed."""
+    return max(map(clock.to_utc, (job.run_at, job.resumed_at or job.created_at)))
 
 
 def longest_waits(timers: TimerQuerySet, queues: Iterable[str], now: datetime) -> dict[str, Wait]:
@@ -82,5 +85,7 @@ def _longest_overdue(overdue: TimerQuerySet) -> Wait | None:
     # No index has the order of `could_fire_at`. But only a timer with a `run_at` before the
     # first one's wait began can have waited longer, and usually there is none.
     rivals = overdue.filter(run_at__lt=could_fire_at(first))
-    longest = rivals.order_by(Greatest("run_at", "created_at")).first() or first
+    longest = (
+        rivals.order_by(Greatest("run_at", Coalesce("resumed_at", "created_at"))).first() or first
+    )
     return Wait(could_fire_at(longest), longest.pk)

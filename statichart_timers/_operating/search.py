@@ -9,6 +9,7 @@ from django.db.models import Model, Q
 
 from .._core.limits import MAX_NAME_LENGTH
 from ..models import TimerQuerySet, _tenancy
+from ..models._job import idempotency_key
 
 _QUOTED = re.compile(r'["“](.+)["”]')  # phones curl their quotes
 _ID = re.compile(r"#?([0-9]{1,18})")
@@ -61,8 +62,11 @@ def as_uuid(text: str) -> str | None:
 
 def id_of_idempotency_key(timers: TimerQuerySet, key: str) -> int | None:
     """A key is a hash that is not stored, so this works out each timer's until one matches."""
-    jobs = timers.only("scope", "ordinal", "created_at").iterator()
-    return next((job.pk for job in jobs if job.idempotency_key == key), None)
+    rows = timers.values_list("pk", "key_scope", "scope", "ordinal", "created_at")
+    for pk, key_scope, scope, ordinal, created_at in rows.iterator():
+        if idempotency_key(key_scope or scope, ordinal, created_at) == key:
+            return int(pk)
+    return None
 
 
 def _by_prefix(prefix: str) -> Q:

@@ -15,14 +15,14 @@ from django.utils.translation import gettext
 from .._operating import changes
 from .._operating.times import for_display
 from ..models import TimerJob, TimerQuerySet
-from ..models._changes import CANCEL, MAKE_DUE, RESUME, RETRY, SUSPEND, Change
+from ..models._changes import CANCEL, DISMISS, MAKE_DUE, RESUME, RETRY, SUSPEND, Change
 from . import _cells, _queries
 from ._confirmed import Question, carry_out
 from ._context import admin_context
 
 _SHOWN = 10
 
-ACTIONS = {change.name: change for change in (RETRY, MAKE_DUE, SUSPEND, RESUME, CANCEL)}
+ACTIONS = {change.name: change for change in (RETRY, DISMISS, MAKE_DUE, SUSPEND, RESUME, CANCEL)}
 
 
 class _Confirmation(forms.Form):

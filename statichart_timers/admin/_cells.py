@@ -10,6 +10,7 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext
 
 from .._core.states import PENDING
+from .._operating.facts import has_extra, is_skipped_on_resume
 from .._operating.formatting import error_summary, from_now, local_time, printable
 from .._operating.times import due, is_overdue, offset
 from ..models import TimerJob
@@ -31,14 +32,21 @@ def instant(job: TimerJob, moment: datetime) -> str:
     return format_html(_PAIR, from_now(offset(job, moment)), "timers-time", local_time(moment))
 
 
+def state_label(name: str) -> str:
+    return gettext("dismissed") if name == "dismissed" else str(State(name).label)
+
+
 def badge(job: TimerJob) -> str:
-    return format_html('<span class="timers-state {}">{}</span>', job.state, State(job.state).label)
+    name = "dismissed" if job.dismissed_at else job.state
+    return format_html('<span class="timers-state {}">{}</span>', name, state_label(name))
 
 
 def state(job: TimerJob) -> str:
     if is_overdue(job):
         return format_html(_PAIR, badge(job), "timers-bad", gettext("overdue"))
-    if job.state == State.SUSPENDED and offset(job, job.run_at) <= timedelta(0):
+    if job.state == State.SUSPENDED and is_skipped_on_resume(job):
+        aside = gettext("skipped if resumed")
+    elif job.state == State.SUSPENDED and offset(job, job.run_at) <= timedelta(0):
         aside = gettext("fires at once if resumed")
     elif job.state in PENDING and job.run_at != job.due_at:
         aside = gettext("next try %(when)s") % {"when": from_now(offset(job, job.run_at))}
@@ -49,7 +57,12 @@ def state(job: TimerJob) -> str:
 
 def event(job: TimerJob) -> str:
     error = "" if job.state == State.DELIVERED else error_summary(job.last_error)
-    return format_html(_PAIR, printable(job.event), "timers-error", Truncator(error).chars(80))
+    name = printable(job.event)
+    if has_extra(job, "failure"):
+        name = gettext("%(event)s (failure step)") % {"event": name}
+    elif has_extra(job, "series"):
+        name = gettext("%(event)s (series)") % {"event": name}
+    return format_html(_PAIR, name, "timers-error", Truncator(error).chars(80))
 
 
 def row(job: TimerJob, site: AdminSite | None) -> dict[str, object]:

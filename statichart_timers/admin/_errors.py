@@ -13,7 +13,7 @@ from .._store import clock
 from ..models import TimerQuerySet
 from ..models._states import State
 from . import _queries
-from ._cells import url
+from ._cells import state_label, url
 from ._queries import Tally
 
 _SHOWN = 6
@@ -31,7 +31,7 @@ class ErrorGroup(NamedTuple):
 
 
 def error_groups(
-    site: AdminSite, timers: TimerQuerySet, counts: dict[State, Tally], now: datetime
+    site: AdminSite, timers: TimerQuerySet, counts: dict[str, Tally], now: datetime
 ) -> dict[str, object]:
     """The largest groups, each of one state, one event and one kind of error."""
     states = [state for state in (State.FAILED, State.RETRYABLE) if counts[state].count]
@@ -49,8 +49,8 @@ def error_groups(
     return {
         "groups": [
             ErrorGroup(
-                tally=Tally(group["count"], counts[State(group["state"])].capped),
-                state=str(State(group["state"]).label),
+                tally=Tally(group["count"], counts[group["state"]].capped),
+                state=state_label(group["state"]),
                 event=Truncator(printable(group["event"])).chars(60),
                 summary=Truncator(error_summary(tracebacks.get(group["newest"], ""))).chars(160),
                 raised_in=Truncator(printable(group["kind"].partition("@")[2])).chars(60),

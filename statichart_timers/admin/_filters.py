@@ -33,7 +33,7 @@ class StateFilter(admin.SimpleListFilter):
     parameter_name = "state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [("pending", _("any pending state")), *State.choices]
+        return [("pending", _("any pending state")), *State.choices, ("dismissed", _("dismissed"))]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
         if (name := self.value()) is None:

@@ -10,7 +10,7 @@ from .._operating.formatting import from_now, local_time, span
 from .._store import clock, store_for
 from ..models import TimerQuerySet
 from ..models._states import State
-from ._cells import url
+from ._cells import state_label, url
 from ._chart import chart
 from ._errors import error_groups
 from ._queries import in_state, tally, tally_state, waiting
@@ -19,10 +19,15 @@ from ._queries import in_state, tally, tally_state, waiting
 def overview(site: AdminSite, timers: TimerQuerySet, *, brief: bool) -> dict[str, object]:
     """`brief` leaves out the chart and the errors, which would push a list off the screen."""
     now, queues = store_for(timers.db).now(), list(ready_queues(timers))
-    counts = {state: tally_state(timers, state) for state in State}
+    counts = {state: tally_state(timers, state) for state in (*State.values, "dismissed")}
     return {
         "states": [
-            {"state": state, "tally": count, "url": url(site, "changelist", state=state.value)}
+            {
+                "state": state,
+                "label": state_label(state),
+                "tally": count,
+                "url": url(site, "changelist", state=state),
+            }
             for state, count in counts.items()
         ],
         "troubled": bool(counts[State.RETRYABLE].count or counts[State.FAILED].count),

@@ -5,13 +5,14 @@ from pprint import pformat
 from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import quote
 from django.core.exceptions import ImproperlyConfigured
+from django.db.models import Model
 from django.http import HttpRequest
 from django.urls import reverse
 
 from .._core.errors import CorruptPayload
 from .._operating.diagnosis import diagnose
 from .._operating.errors import kind_of
-from .._operating.facts import facts, moments
+from .._operating.facts import facts, has_extra, moments
 from .._operating.formatting import error_summary, printable, printable_lines
 from .._operating.times import is_late
 from ..models import TimerHost, TimerJob, TimerQuerySet
@@ -28,11 +29,11 @@ def timer_page(
     siblings, has_more = of_scope(timers.filter(scope=job.scope).exclude(pk=job.pk))
     return {
         "badge": _cells.badge(job),
-        "tone": "bad" if is_late(job) else job.state,
+        "tone": "bad" if is_late(job) else "dismissed" if job.dismissed_at else job.state,
         "diagnosis": list(diagnose(job)),
         "scope": printable(job.scope),
         "scope_url": _cells.scope_url(site, job.scope),
-        "host": _host(request, site, job.scope),
+        "host": _host(request, site, job),
         "facts": facts(job),
         "times": [(label, _cells.instant(job, moment)) for label, moment in moments(job)],
         "error": error_summary(job.last_error),
@@ -54,10 +55,11 @@ def _data(job: TimerJob) -> dict[str, object]:
     return {"text": printable_lines(text[:_MOST_DATA]), "is_cut": len(text) > _MOST_DATA}
 
 
-def _host(request: HttpRequest, site: AdminSite, scope: str) -> dict[str, object] | None:
+def _host(request: HttpRequest, site: AdminSite, job: TimerJob) -> dict[str, object] | None:
     """The row that the scope names, as far as this user may see it on this site."""
+    scope, base = job.scope, Model if has_extra(job, "function") else TimerHost
     try:
-        model = row_of(scope, TimerJob.objects.db, TimerHost).model
+        model = row_of(scope, TimerJob.objects.db, base).model
     except LookupError:
         return None
     # The model itself comes before its proxies.

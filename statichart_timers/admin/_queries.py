@@ -49,6 +49,8 @@ def in_state(timers: TimerQuerySet, state: str) -> TimerQuerySet:
 
 def latest_in(timers: TimerQuerySet, state: str) -> TimerQuerySet:
     """Timers that are all in `state`: the latest first, if that state has a time of its own."""
+    if state == "dismissed":
+        return timers.order_by("-dismissed_at")
     if state in FINISHED:
         return timers.order_by("-finished_at")
     return timers.order_by("-attempted_at") if state in INTERRUPTED else timers.order_by()

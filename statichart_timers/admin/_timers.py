@@ -76,6 +76,8 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
     def get_ordering(self, request: HttpRequest) -> list[str]:
         if request.GET.get("overdue"):
             return ["run_at", "pk"]
+        if request.GET.get("state") == "dismissed":
+            return ["-dismissed_at", "-pk"]
         return ["-finished_at", "-pk"] if request.GET.get("state") in FINISHED else ["-pk"]
 
     def get_search_results(

@@ -24,7 +24,7 @@ _GAUGES = {
     "retrying": "Pending timers whose last attempt went wrong.",
     "suspended": "Pending timers that are held until they are resumed.",
     "executing": "Timers that are being delivered.",
-    "failed": "Timers that ran out of attempts.",
+    "failed": "Timers that have failed for good, and are not dismissed.",
     "lag_seconds": "How long the oldest overdue timer has waited.",
 }
 

@@ -5,6 +5,7 @@ from ..models import TimerJob
 FIELDS = (
     *("id", "state", "scope", "ordinal", "send_id", "event", "queue", "delivery", "attempts"),
     *("created_at", "due_at", "run_at", "finished_at", "discard_status", "last_error"),
+    "dismissed_at",
 )
 
 

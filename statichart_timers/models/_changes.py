@@ -28,12 +28,13 @@ class Change:
     #: Whether it is also noted for an executing timer, to take effect after the attempt.
     noted_if_executing: bool = False
 
-    # Its words. All but `participle`, which is for the commands, are translated when used.
+    #: The commands' word for it.
     participle: str
-    label: Any
-    question: Any
-    consequence: Any
-    done: Any
+    # The admin's words, translated when used. A change that the admin does not offer has none.
+    label: Any = None
+    question: Any = None
+    consequence: Any = None
+    done: Any = None
     #: Why it skips a timer, for each state whose name would not be reason enough.
     skips: Mapping[str, Any] = field(default_factory=dict)
 
@@ -107,9 +108,16 @@ RESUME = Change(
     label=gettext_lazy("Resume"),
     question=ngettext_lazy("Resume %d timer?", "Resume %d timers?"),
     consequence=gettext_lazy(
-        "A resumed timer fires when it is due, or at once if that time has passed."
+        "A resumed timer fires when it is due, or at once if that time has passed. A series "
+        "skips the occurrences that fell within its suspension."
     ),
     done=ngettext_lazy("Resumed %d timer.", "Resumed %d timers."),
+)
+RESCHEDULE = Change(
+    name="reschedule",
+    make=lambda timers, **options: timers.reschedule(**options),
+    applies_to=Q(state__in=PENDING),
+    participle="rescheduled",
 )
 CANCEL = Change(
     name="cancel",

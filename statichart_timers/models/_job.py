@@ -1,6 +1,7 @@
 """The timer: a row in the host's database."""
 
 import uuid
+from datetime import datetime
 from typing import TYPE_CHECKING, ClassVar
 
 from django.db import models, router
@@ -33,6 +34,15 @@ if TYPE_CHECKING:
     _Row = TypeVar("_Row", default=_Job, covariant=True)
 else:
     _Job = _Row = "TimerJob"
+
+
+def idempotency_key(scope: str, ordinal: int, created_at: datetime) -> str:
+    name = str(ordinal)
+    if abs(ordinal) > MAX_CALLER_ORDINAL:
+        # `arm` counts with the table's ids, which `loaddata` sets back to the highest one left.
+        # `dumpdata` keeps milliseconds.
+        name += f"@{clock.to_utc(created_at).isoformat(timespec='milliseconds')}"
+    return str(uuid.uuid5(_IDEMPOTENCY_NAMESPACE, f"{name}:{scope}"))
 
 
 class TimerQuerySet(BaseTimerQuerySet[_Job, _Row]):
@@ -127,12 +137,7 @@ class TimerJob(TimerColumns):
     @property
     def idempotency_key(self) -> str:
         """The dedup key as a UUID string: the same on every attempt, and safe in an HTTP header."""
-        ordinal = str(self.ordinal)
-        if abs(self.ordinal) > MAX_CALLER_ORDINAL:
-            # `arm` counts with the table's ids, which `loaddata` sets back to the highest one left.
-            # `dumpdata` keeps milliseconds.
-            ordinal += f"@{clock.to_utc(self.created_at).isoformat(timespec='milliseconds')}"
-        return str(uuid.uuid5(_IDEMPOTENCY_NAMESPACE, f"{ordinal}:{self.key_scope or self.scope}"))
+        return idempotency_key(self.key_scope or self.scope, self.ordinal, self.created_at)
 
     @property
     def rule(self) -> Every | Cron | None:

@@ -19,7 +19,7 @@ from .._core.errors import InvalidTimer
 from .._core.states import READY
 from .._store import store_for
 from . import _moving
-from ._changes import CANCEL, DISMISS, FAILED, MAKE_DUE, RESUME, RETRY, SUSPEND, Change
+from ._changes import CANCEL, DISMISS, FAILED, MAKE_DUE, RESCHEDULE, RESUME, RETRY, SUSPEND, Change
 from ._columns import Job, TimerColumns
 from ._fields import DatabaseNow, Elapsed, IndexedScope, InstantField
 from ._late_cancel import LateCancel, cancelled_late
@@ -135,7 +135,7 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
         """
         if (at is None) == (by is None):
             raise InvalidTimer("at or by must be given, and not both.")
-        timers = self._unsliced().pending()
+        timers = self._unsliced().filter(RESCHEDULE.reach)
         state = Case(
             When(state=State.AVAILABLE, then=_WAITING),
             default=F("state"),

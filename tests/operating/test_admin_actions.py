@@ -1,11 +1,15 @@
 """How do I put it right?"""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from threading import Barrier
 
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.db import connections
 from django.test import Client
 
+from statichart_timers._operating import changes as operating
 from statichart_timers.admin import _queries
 from statichart_timers.models import TimerJob
 from tests.support.timers import effect, fire, fresh, scripted
@@ -19,6 +23,7 @@ READY = ["scheduled", "available", "retryable"]
 ACTIONS = {
     "cancel": dict.fromkeys([*READY, "suspended"], "cancelled"),
     "retry": {"failed": "available"},
+    "dismiss": {"failed": "failed"},
     "make_due": {"scheduled": "available", "retryable": "available"},
     "suspend": dict.fromkeys(READY, "suspended"),
     "resume": {"suspended": "scheduled"},
@@ -65,7 +70,7 @@ def test_an_action_needs_its_csrf_token(admin_user):
 def test_a_failed_timer_is_retried_from_its_page_and_its_history_says_so(admin_client):
     job = scripted()
     TimerJob.objects.update(state="failed", finished_at=job.due_at)
-    [button] = admin_client.get(page_of(job)).context["buttons"]
+    button, _dismiss = admin_client.get(page_of(job)).context["buttons"]
     question = admin_client.get(button["url"])
     assert fresh(job).state == "failed"
     assert agree(admin_client, question).redirect_chain == [(page_of(job), 302)]
@@ -140,6 +145,32 @@ def test_a_second_click_reports_what_the_first_did(admin_client, action):
     second = list(map(str, agree(admin_client, question).context["messages"]))
     assert second.pop(1) == "It was confirmed twice, and carried out the first time."
     assert (second, LogEntry.objects.count()) == (first, entries)
+
+
+@pytest.mark.postgresql
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(("action", "state"), [("retry", "failed"), ("cancel", "scheduled")])
+def test_two_clicks_that_run_together_both_report_it_all(admin_user, monkeypatch, action, state):
+    clients, both_ready, apply = [Client(), Client()], Barrier(2, timeout=60), operating.apply
+    for client in clients:
+        client.force_login(admin_user)
+    question = ask(clients[0], action, [timer(f"s{n}", state) for n in range(6)])
+
+    def apply_together(*arguments, **options):
+        both_ready.wait()
+        return apply(*arguments, **options)
+
+    def click(client):
+        try:
+            return words(agree(client, question))
+        finally:
+            connections.close_all()
+
+    monkeypatch.setattr(operating, "BATCH", 2)
+    monkeypatch.setattr(operating, "apply", apply_together)
+    with ThreadPoolExecutor(2) as threads:
+        for shown in threads.map(click, clients):
+            assert ("ed 6 timers." in shown, "skipped" in shown) == (True, False)
 
 
 def test_a_second_click_does_not_retry_what_has_failed_again(admin_client):

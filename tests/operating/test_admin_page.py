@@ -55,7 +55,7 @@ def test_the_page_shows_times_data_traceback_and_the_scopes_other_timers(admin_c
         ({"state": "executing"}, "A worker is delivering it."),
         ({"state": "executing", "due_in": -600}, "well past its timeout"),
         ({"state": "delivered", "due_in": -300}, "It was delivered 5 min ago."),
-        ({"state": "discarded", "discard_status": "paid"}, "its machine was “paid”"),
+        ({"state": "discarded", "discard_status": "paid"}, "The reason given was “paid”"),
         ({"state": "discarded", "discard_status": "superseded"}, "a cancel came just as it fired"),
         ({"state": "cancelled"}, "It was cancelled"),
         ({"state": "failed"}, "then retry it"),

@@ -89,3 +89,26 @@ def test_a_list_that_stopped_counting_marks_every_count(admin_client, monkeypatc
     shown = words(admin_client.get(LIST, {"q": "s"}))
     for count in ("60+ timers", "Select all 60+", "All 60+ selected", "60+ results"):
         assert count in shown
+
+
+@pytest.mark.parametrize("then", ["resume", "reschedule"])
+def test_only_a_snooze_is_called_one(admin_client, then):
+    job, timers = timer(state="failed", due_in=-60, last_error="OSError"), TimerJob.objects.all()
+    timers.retry()
+    if then == "resume":
+        timers.suspend(), timers.resume()
+    else:
+        timers.reschedule(by="1h")
+    assert timers.get().state == "scheduled"
+    assert "snooze" not in words(admin_client.get(page_of(job)))
+
+
+def test_the_time_that_a_timer_was_suspended_is_no_lag(admin_client):
+    job = timer(state="suspended", due_in=-3 * 86400)
+    TimerJob.objects.all().resume()
+    assert get_status().waiting_since == TimerJob.objects.get().resumed_at
+    assert report("timers_status", "--max-lag", "5m")["overdue"] == 1
+    assert "days late" not in words(admin_client.get(LIST))
+    assert "waited 3 days" not in words(admin_client.get(page_of(job)))
+    TimerJob.objects.update(resumed_at=timezone.now() - timedelta(minutes=10))
+    assert "Timers are 10 min late" in words(admin_client.get(LIST))

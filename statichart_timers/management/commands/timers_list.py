@@ -44,4 +44,5 @@ class Command(TimersCommand):
 def _row(job: TimerJob, now: datetime) -> list[object]:
     when = local_time(due(job)), from_now(clock.to_utc(due(job)) - now)
     note = job.discard_status or error_summary(job.last_error)[:120]
-    return [job.pk, job.state, job.scope, job.event, *when, job.attempts, job.queue, note]
+    state = "dismissed" if job.dismissed_at else job.state
+    return [job.pk, state, job.scope, job.event, *when, job.attempts, job.queue, note]

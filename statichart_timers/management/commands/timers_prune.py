@@ -3,11 +3,13 @@ from datetime import timedelta
 from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
+from django.db.models import Q
 
 from ..._conf import config
 from ..._core.durations import parse_duration
 from ..._core.states import PRUNABLE
 from ..._operating.changes import BATCH
+from ..._operating.figures import counted_as
 from ..._operating.formatting import local_time
 from ..._store import store_for
 from ...models import TimerQuerySet
@@ -18,8 +20,8 @@ from .._layout import timers_in_words
 
 class Command(TimersCommand):
     help = (
-        "Delete delivered, discarded and cancelled timers that are past RETENTION, as a cluster "
-        "does by itself. Pending and failed timers are never deleted."
+        "Delete delivered, discarded, cancelled and dismissed timers that are past RETENTION, as a "
+        "cluster does by itself. Other timers are never deleted."
     )
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -37,7 +39,8 @@ class Command(TimersCommand):
         age = _age(options)
         before = store_for(self.database).now() - age
         expired = _filters.selected(self.database, options).filter(
-            state__in=PRUNABLE, finished_at__lte=before
+            Q(state__in=PRUNABLE, finished_at__lte=before)
+            | Q(counted_as("dismissed"), dismissed_at__lte=before)
         )
         if options["dry_run"]:
             count, verb = expired.count(), "Dry run: would delete"
