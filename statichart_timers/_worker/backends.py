@@ -9,9 +9,9 @@ from .._core.current import delivering
 from .._core.delivery import DeliveryBackend, Discarded
 from .._core.effects import SendDelayed
 from .._core.errors import CorruptPayload
-from .._core.log import logger
 from .._core.retry import Retry, checked_retry
 from ..models import TimerJob, _tenancy
+from .reporting import report_error
 
 
 def deliver(job: TimerJob) -> object:
@@ -70,8 +70,8 @@ def policy(job: TimerJob) -> tuple[Retry, bool]:
             retry = getattr(backend, "get_retry", _nothing)(job.scope, job.event)
             has_step = getattr(backend, "has_failure_step", _nothing)(job.scope, job.event)
         return checked_retry(retry) or Retry(), bool(has_step)
-    except Exception:
-        logger.exception("The backend could not give a retry policy for %s.", job)
+    except Exception as error:
+        report_error(job, error, "The backend could not give a retry policy for %s.", job)
         return Retry(), False
 
 

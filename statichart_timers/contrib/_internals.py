@@ -8,6 +8,7 @@ from .._operating.renaming import move_scopes
 from .._operating.search import scope_starts_with
 from .._payload import envelope, tagged_json
 from .._payload.plain_values import plain_value
+from .._worker.reporting import report_error
 from ..models import _tenancy as tenancy
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
 from ..models._timing import Timing, checked_at
@@ -28,6 +29,7 @@ __all__ = [
     "move_scopes",
     "parse_offset",
     "plain_value",
+    "report_error",
     "scope_starts_with",
     "tagged_json",
     "tenancy",
