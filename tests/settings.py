@@ -25,6 +25,7 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django_q",
     "statichart_timers",
+    "statichart_timers.contrib.statemachine",
     *sorted(
         f"tests.apps.{path.parent.name}" for path in Path(__file__).parent.glob("apps/*/models.py")
     ),

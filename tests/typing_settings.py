@@ -1,3 +1,8 @@
 """What django-stubs loads."""
 
-INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "statichart_timers"]
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "statichart_timers",
+    "statichart_timers.contrib.statemachine",
+]

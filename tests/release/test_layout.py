@@ -28,6 +28,8 @@ PUBLIC = {
     ".contrib.opentelemetry": "TracedModelDelivery TracingMixin trace_context",
     ".contrib.prometheus": "TimerCollector",
     ".contrib.statemachine": "ChartError ChartModel ChartQuerySet ChartSession",
+    ".contrib.statemachine.apps": "TimerChartsConfig",
+    ".contrib.statemachine.models": "",
     ".contrib.tenants": "",
     ".contrib.tenants.apps": "TimerTenantsConfig",
     ".deliveries": "ModelDelivery Session SessionDelivery sessions",

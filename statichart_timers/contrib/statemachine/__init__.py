@@ -1,5 +1,8 @@
 """Charts of python-statemachine, as classes or SCXML files, on durable timers."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 try:
     import lxml  # noqa: F401
     import statemachine  # noqa: F401
@@ -10,8 +13,22 @@ except ImportError as error:
     ) from error
 
 from ._errors import ChartError
-from ._model import ChartModel
-from ._queryset import ChartQuerySet
-from ._session import ChartSession
 
 __all__ = ["ChartError", "ChartModel", "ChartQuerySet", "ChartSession"]
+
+# This package can be an installed app, which Django imports before it can load models.
+_LAZY = {"ChartModel": "._model", "ChartQuerySet": "._queryset", "ChartSession": "._session"}
+
+if TYPE_CHECKING:
+    from ._model import ChartModel
+    from ._queryset import ChartQuerySet
+    from ._session import ChartSession
+else:
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name], __name__), name)
+
+    def __dir__():
+        return sorted({*globals(), *_LAZY})

@@ -1,0 +1,13 @@
+from django.apps import AppConfig
+from django.utils.translation import gettext_lazy as _
+
+__all__ = ["TimerChartsConfig"]
+
+
+class TimerChartsConfig(AppConfig):
+    """Holds the tables of a chart's history, and of the children that SCXML charts invoke."""
+
+    name = "statichart_timers.contrib.statemachine"
+    label = "statichart_timers_charts"  # python-statemachine's own app is called "statemachine"
+    verbose_name = _("Charts")
+    default_auto_field = "django.db.models.BigAutoField"

@@ -1,0 +1,5 @@
+"""The app's own tables. Other modules ask Django for them, since the app may not be installed."""
+
+from ._child_chart import ChildChart  # noqa: F401
+
+__all__: list[str] = []
