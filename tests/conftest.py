@@ -50,6 +50,20 @@ def fail_if_skipped(report):
     return report
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_report_to_serializable():
+    """Some tests log lone surrogates, which would crash pytest-xdist on their way to the report."""
+    return as_valid_text((yield))
+
+
+def as_valid_text(value):
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {key: as_valid_text(inner) for key, inner in value.items()}
+    return type(value)(map(as_valid_text, value)) if type(value) in (list, tuple) else value
+
+
 @pytest.fixture(autouse=True)
 def _take_turns(request, tmp_path_factory):
     """Under pytest-xdist, a test that is marked `alone` has the machine to itself."""
