@@ -13,6 +13,7 @@ from io import StringIO
 from django.contrib import admin
 from django.core.management import BaseCommand, call_command, get_commands, load_command_class
 from django.db.models import Model
+from django_q.brokers import Broker
 
 import statichart_timers
 from statichart_timers import _conf
@@ -23,6 +24,7 @@ from tests.apps.release.models import Bill
 from tests.support.timers import fire, scripted
 
 APP = "statichart_timers"
+MIXED_INTO = {"TimerBrokerMixin": Broker, "TimerHostAdminMixin": admin.ModelAdmin}
 
 
 def describe():
@@ -77,8 +79,9 @@ def members(subject, cls):
     ours = [base for base in cls.__mro__ if is_ours(base)]
     theirs = [base for base in cls.__mro__ if not is_ours(base)]
     names = {name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]}
-    # A mixin for models overrides methods of a class that is not among its bases.
-    names -= {name for base in [*theirs, Model] for name in dir(base)}
+    # A mixin overrides methods of a class that is not among its bases.
+    theirs += MIXED_INTO.get(cls.__name__, Model).__mro__
+    names -= {name for base in theirs for name in vars(base)}
     if issubclass(cls, Model):  # what Django adds differs between its versions
         names -= {"DoesNotExist", "MultipleObjectsReturned", "NotUpdated"}
     for name in sorted(name for name in names if not name.startswith("_")):
