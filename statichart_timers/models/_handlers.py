@@ -2,9 +2,12 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from asgiref.sync import async_to_sync
 
@@ -15,6 +18,7 @@ from .._core.retry import Retry, checked_retry
 
 Handler = Callable[..., Answer | Awaitable[Answer | None] | None]
 _Method = TypeVar("_Method", bound=Handler)
+_SECONDS_TO_UNWIND = 0.1  # between two cancels of an async handler that has timed out
 
 
 class _Mark(NamedTuple):
@@ -85,19 +89,27 @@ def call_handler(handler: Handler, *arguments: object) -> Answer | None:
     answer = handler(*arguments)
     if not inspect.isawaitable(answer):
         return answer
-    tasks: list[Any] = []
+    started, ended = Future[asyncio.Task[Any]](), threading.Event()
 
     async def wait() -> Answer | None:
-        tasks.append(asyncio.current_task())
-        return await answer
+        if not started.set_running_or_notify_cancel():  # the timeout came first
+            return None
+        started.set_result(cast("asyncio.Task[Any]", asyncio.current_task()))
+        try:
+            return await answer
+        finally:
+            ended.set()
 
     try:
         return async_to_sync(wait)()
     finally:
         # A timeout interrupts this thread alone, and the handler must not run on without it.
-        for task in tasks:
-            if not task.done():
+        # One cancel is not enough: an ORM call in a `finally` would wait for this thread for ever.
+        while not started.cancel() and not ended.is_set():
+            task = started.result()
+            with suppress(RuntimeError):  # it has just ended, and its loop is closed
                 task.get_loop().call_soon_threadsafe(task.cancel)
+            ended.wait(_SECONDS_TO_UNWIND)
 
 
 def _marker(decorator: str, event: str, retry: Retry | None) -> Callable[[_Method], _Method]:
