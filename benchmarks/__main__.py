@@ -13,7 +13,7 @@ from tests.support.servers import PostgreSQL
 
 SECTIONS = ["drain", "calls", "lateness", "recovery", "millions", "backlog", "others", "cluster"]
 # These have settings and a server of their own, so each runs as `python -m benchmarks.NAME`.
-PROGRAMS = ["changing"]
+PROGRAMS = ["changing", "payloads"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=SECTIONS + PROGRAMS, default=SECTIONS + PROGRAMS)
