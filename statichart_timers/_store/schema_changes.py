@@ -65,12 +65,16 @@ class AddIndexConcurrently(migrations.AddIndex):
         self, app_label: str, schema_editor: Any, from_state: ProjectState, to_state: ProjectState
     ) -> None:
         model = to_state.apps.get_model(app_label, self.model_name)
-        if not self._is_concurrent(schema_editor):
-            super().database_forwards(app_label, schema_editor, from_state, to_state)
-        elif self.allow_migrate_model(schema_editor.connection.alias, model):
-            # An interrupted build leaves an invalid index behind. This drops it if it exists.
-            schema_editor.remove_index(model, self.index, concurrently=True)
+        if not self.allow_migrate_model(schema_editor.connection.alias, model):
+            return
+        # An interrupted migration leaves indexes behind, on PostgreSQL perhaps an invalid one.
+        if self._is_concurrent(schema_editor):
+            schema_editor.remove_index(model, self.index, concurrently=True)  # if it exists
             schema_editor.add_index(model, self.index, concurrently=True)
+            return
+        if schema_editor.connection.vendor == "sqlite":
+            schema_editor.execute(f"DROP INDEX IF EXISTS {self.index.name}")
+        schema_editor.add_index(model, self.index)
 
     @staticmethod
     def _is_concurrent(schema_editor: BaseDatabaseSchemaEditor) -> bool:

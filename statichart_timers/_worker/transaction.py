@@ -1,6 +1,6 @@
 """The transaction of an attempt. No other module touches Django's private transaction state.
 
-`tests/release/test_contracts.py` holds each fact about Django that this file leans on.
+`tests/release/test_django_contracts.py` holds each fact about Django that this file leans on.
 """
 
 from collections.abc import Callable

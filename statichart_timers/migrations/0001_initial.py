@@ -8,6 +8,8 @@ from statichart_timers._store import routines
 
 
 def install(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
+    # On MySQL, Django queues `None` for each constraint that it cannot build, and fails on it.
+    schema_editor.deferred_sql[:] = filter(None, schema_editor.deferred_sql)
     routines.run(schema_editor.connection, routines.install_sql("0001_initial"))
 
 

@@ -4,11 +4,12 @@ import re
 from contextlib import contextmanager
 
 import pytest
-from django.core.management import call_command
-from django.db import connection
+from django.db import OperationalError, connection, transaction
 
+from tests.release.schema import migrate
 from tests.release.stored_rows import insert, load
 from tests.support.sql import sql
+from tests.support.timers import in_thread, wait_for_lock_waiter
 
 pytestmark = [pytest.mark.postgresql, pytest.mark.django_db(transaction=True)]
 
@@ -58,19 +59,50 @@ def blocking_work(tables):
     assert look() == seen
 
 
-def test_the_migrations_since_1_0_0_rewrite_no_table_and_build_indexes_concurrently():
+def invalid_indexes():
+    return sql("SELECT indexrelid::regclass FROM pg_index WHERE NOT indisvalid")
+
+
+def test_the_migrations_since_1_0_0_rewrite_no_table_and_build_indexes_concurrently(migrating):
     stored = load("1.0.0")
     tables = [table for table in stored["tables"] if table.startswith("statichart_timers_")]
-    try:
-        call_command("migrate", "statichart_timers", "zero", verbosity=0)
-        call_command("migrate", "statichart_timers", stored["migration"], verbosity=0)
-        insert(stored["tables"])
-        with blocking_work(tables) as found:
-            call_command("migrate", "statichart_timers", verbosity=0)
-    finally:
-        call_command("migrate", "statichart_timers", verbosity=0)
+    migrate("zero")
+    migrate(stored["migration"])
+    insert(stored["tables"])
+    with blocking_work(tables) as found:
+        migrate()
     assert found == []
-    assert sql("SELECT indexrelid::regclass FROM pg_index WHERE NOT indisvalid") == []
+    assert invalid_indexes() == []
+
+
+def test_a_migration_that_waits_for_a_slow_delivery_does_not_stall_callers(migrating):
+    def call_as_1_0_0_does():
+        sql("SET lock_timeout = '20s'")
+        sql("SELECT statichart_timers_cancel('s', 't', NULL, NULL)")
+
+    migrate("0001")
+    with transaction.atomic():
+        sql("SELECT FROM statichart_timers_timerjob FOR KEY SHARE")  # a delivery's lock
+        migration = in_thread(migrate)
+        for _ in range(2):
+            wait_for_lock_waiter()
+            in_thread(call_as_1_0_0_does).result(60)
+        assert not migration.done()
+    migration.result(120)
+
+
+def test_an_index_that_was_left_half_built_is_built_again(migrating):
+    migrate("0002")
+    with transaction.atomic():
+        sql("UPDATE statichart_timers_timerjob SET attempts = 0")  # a build waits for any writer
+        migration = in_thread(migrate)
+        wait_for_lock_waiter()
+        sql("SELECT pg_cancel_backend(pid) FROM pg_locks WHERE NOT granted")
+        with pytest.raises(OperationalError, match="canceling statement"):
+            migration.result(60)
+    assert invalid_indexes() != []
+    migrate()
+    assert invalid_indexes() == []
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,9 @@ import signal
 from collections import Counter
 
 import pytest
+from django.db import connection
 
+from tests.release.schema import ROUTINES, routines
 from tests.release.stored_rows import CONTEXT
 from tests.support.waiting import wait_until
 
@@ -50,6 +52,8 @@ def test_what_the_release_stored_is_unchanged_by_the_migrations_and_fires_once(s
 
     site.new.manage("migrate")
     site.new.manage("makemigrations", "--check", "release", "host")  # the site's need no change
+    if connection.vendor == "postgresql":
+        assert sorted(site.sql(ROUTINES)) == routines()  # as in a database that today's code built
     assert site.new.report() == before
     assert site.old.report() == before
 
@@ -135,3 +139,16 @@ def test_in_a_rolling_deploy_every_timer_fires_once_under_the_key_that_its_calle
     }
     for process in *callers, old_cluster, new_cluster:
         assert "Traceback" not in process.log
+
+
+def test_the_release_refuses_a_series_loudly_and_leaves_it_to_todays_code(site):
+    site.new.manage("migrate")
+    site.new.run("arm_a_series()")
+    assert "format version 2. Upgrade statichart_timers" in site.old.manage("timers_fire")
+    assert site.sql(f"SELECT state FROM {TIMERS}") == [("retryable",)]
+    assert site.sql("SELECT expirations FROM host_order") == [(0,)]
+
+    site.new.run("timers.all().make_due()")
+    site.new.manage("timers_fire")
+    assert site.sql(f"SELECT state FROM {TIMERS} ORDER BY id") == [("delivered",), ("scheduled",)]
+    assert site.sql("SELECT expirations FROM host_order") == [(1,)]

@@ -84,6 +84,11 @@ def park_a_ticket():
     return ticket
 
 
+def arm_a_series():
+    """Only today's code can."""
+    Order.objects.create().timers.arm("expire", after="0s", every="1h")
+
+
 def make_everything_due():
     assert timers.filter(scope="failed").retry() == 1
     assert timers.filter(scope="suspended").resume() == 1
