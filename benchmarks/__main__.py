@@ -11,7 +11,19 @@ from django.conf import settings
 
 from tests.support.servers import PostgreSQL
 
-SECTIONS = ["drain", "calls", "lateness", "recovery", "millions", "backlog", "others", "cluster"]
+SECTIONS = [
+    "drain",
+    "batches",
+    "calls",
+    "bulk",
+    "network",
+    "lateness",
+    "recovery",
+    "millions",
+    "backlog",
+    "others",
+    "cluster",
+]
 # These have settings and a server of their own, so each runs as `python -m benchmarks.NAME`.
 PROGRAMS = ["changing", "payloads"]
 

@@ -26,7 +26,10 @@ def some_keys(count):
 
 def targets(keys):
     empty("work_target")
-    Target.objects.bulk_create((Target(pk=key) for key in keys), batch_size=5000)
+    if connection.vendor == "postgresql":
+        sql("INSERT INTO work_target (id, hits) SELECT unnest(%s::int[]), 0", keys)
+    else:
+        Target.objects.bulk_create((Target(pk=key) for key in keys), batch_size=5000)
     sql("ANALYZE work_target")
     return keys
 
@@ -70,9 +73,9 @@ def drain(contender, kind="update", backlog=None, seconds=4):
     """Jobs a second, and the largest worker's memory in MB."""
     contender.reset()
     stride = 100 if kind == "noop" else 1
-    count = backlog or contender.backlog * (6 if kind == "noop" else 1)
+    count = backlog or max(contender.backlog, 100_000 if kind == "noop" else 0)
     keys = list(range(1, count + 1)) if kind == "noop" else some_keys(count)
-    targets([key for key in keys if key % stride == 0])
+    targets([key for key in keys if contender.loads_rows or key % stride == 0])
     contender.fill(keys, kind)
     with running(contender) as commands:
         first_ones = hits().filter(pk__in=[key for key in keys[:200] if key % stride == 0])
@@ -125,6 +128,23 @@ def lateness(*contenders, per_second=10, seconds=10):
     return [
         [at[key] - due[key] for key in keys[n :: len(contenders)]] for n in range(len(contenders))
     ]
+
+
+def lateness_in_a_backlog(backlog, lone, count=10):
+    """The most seconds that timers of `lone` are late, while those of `backlog` drain."""
+    backlog.reset()
+    keys = targets(some_keys(backlog.backlog + count))
+    backlog.fill(keys[count:], "update")
+    due = {}
+    with running(backlog):
+        wait_until(hits().filter(pk__in=keys[count : count + 200]).exists, timeout=60)
+        for key in keys[:count]:
+            due[key] = time.time() + 0.1
+            lone.schedule([key], 0.1)
+            time.sleep(0.2)
+        wait_until(lambda: hits().filter(pk__in=due).count() == count, timeout=60, every=0.2)
+    assert not hits().filter(pk=keys[-1]).exists(), "the backlog was too small"
+    return max(at - due[key] for key, at in hits().filter(pk__in=due).values_list("pk", "at"))
 
 
 def idle_transactions(contender, seconds=30):

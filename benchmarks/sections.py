@@ -13,13 +13,15 @@ from django.db import connections
 
 from tests.support.sql import sql
 
-from . import cluster, databases, measures
+from . import bulk, cluster, databases, measures
 from .contenders.floor import Floor
-from .contenders.ours import Ours, OursAmongMillions
-from .contenders.pgqueuer import PGQueuer
+from .contenders.graphile import Graphile
+from .contenders.ours import Ours, OursAmongMillions, OursInSeries
+from .contenders.pgqueuer import PGQueuer, PGQueuerInSets
 from .contenders.procrastinate import Procrastinate
 from .contenders.q2 import Q2Schedule
 from .contenders.tasks_db import TasksDB
+from .network import slow_network
 
 PACKAGES = ["django", "psycopg", "django-q2", "pgqueuer", "procrastinate", "django-tasks-db"]
 
@@ -29,6 +31,8 @@ class Bench:
         call_command("migrate", run_syncdb=True, verbosity=0)
         self.rounds, self.short_rounds = rounds, 3 * rounds
         self.ours, self.pgqueuer = Ours(), PGQueuer()
+        self.batched = Ours("ordinary handlers, batched", "plain in batches", backlog=25_000)
+        self.batch_handler = Ours("a batch handler", "batches", backlog=90_000)
         self.pollers = [Procrastinate(), TasksDB(), Q2Schedule()]
         self.queues = [self.ours, self.pgqueuer, *self.pollers]
         self.all = [*self.queues, Floor()]
@@ -45,6 +49,40 @@ class Bench:
 
     def drain(self):
         self._compare("Drain", {c.name: partial(measures.drain, c) for c in self.all})
+
+    def batches(self):
+        graphile = [Graphile("plain"), Graphile("batching")]
+        ours = [self.batch_handler, self.batched, self.ours, OursInSeries("a series")]
+        peers = [self.pgqueuer, PGQueuerInSets(), *graphile]
+        self._compare("Batches", {c.name: partial(measures.drain, c) for c in ours + peers})
+        idlers = [self.batch_handler, self.ours, self.pgqueuer, *graphile]
+        self._compare("No-op", {c.name: partial(measures.drain, c, "noop") for c in idlers})
+        lone = {c.name: partial(_lateness, c) for c in (self.batch_handler, self.ours)}
+        self._compare("Lateness of lone timers", lone, rounds=2)
+        other = partial(measures.lateness_in_a_backlog, self.batch_handler, Ours("", "other queue"))
+        self._compare(
+            "Another queue, during a batched backlog",
+            {"the latest of ten": lambda: {"ms": other() * 1000}},
+            rounds=1,
+        )
+
+    def bulk(self):
+        rows = {
+            "arm_many and cancel_many": bulk.bulk_rates,
+            "a loop of single calls": bulk.loop_rates,
+            "that loop in one transaction": partial(bulk.loop_rates, one_transaction=True),
+        }
+        self._compare("Bulk calls", rows)
+        rows = {f"{n:,} rows": partial(bulk.bulk_memory, n) for n in (100_000, 1_000_000)}
+        self._compare("Memory of the bulk calls", rows, rounds=1)
+        rows = {f"{n:,} timers": partial(bulk.calls_in_a_scope, n) for n in (2, 200_000)}
+        self._compare("Milliseconds a call, by the size of the scope", rows, rounds=1)
+
+    def network(self):
+        contenders = [self.batch_handler, self.batched, self.ours, self.pgqueuer]
+        with slow_network():
+            rows = {c.name: partial(measures.drain, c) for c in contenders}
+            self._compare("Drain, with 1 ms added to each round trip", rows)
 
     def calls(self):
         rows = {c.name: partial(measures.calls, c) for c in self.all}
@@ -83,6 +121,12 @@ class Bench:
                 "two million rows": partial(_on, database, measure, crowded),
             }
             self._compare(f"{title}, by table size", rows, rounds)
+        crowded = OursAmongMillions(delivery="batches", backlog=self.batch_handler.backlog)
+        rows = {
+            "empty table": partial(measures.drain, self.batch_handler),
+            "two million rows": partial(_on, database, measures.drain, crowded),
+        }
+        self._compare("A batch handler, by table size", rows)
 
     def backlog(self):
         rows = {
@@ -98,8 +142,6 @@ class Bench:
             "through ModelDelivery": partial(drain, "hit"),
             "CONN_MAX_AGE=0": partial(measures.drain, Ours(CONN_MAX_AGE=0)),
             "SQLite": partial(_on, databases.new_sqlite(), drain),
-            "no-op": partial(drain, "noop"),
-            "no-op, PGQueuer": partial(measures.drain, self.pgqueuer, "noop"),
         }
         self._compare("Other drains", rows, rounds=3)
         half = median(self.results["Other drains"]["as above"]["rate"]) / 2

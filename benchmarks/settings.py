@@ -23,7 +23,12 @@ Q_CLUSTER = {
     "log_level": "WARNING",
 }
 STATICHART_TIMERS = {
-    "DELIVERIES": {"plain": {"BACKEND": "benchmarks.contenders.ours.PlainDelivery"}}
+    "DELIVERIES": {
+        "plain": {"BACKEND": "benchmarks.contenders.ours.PlainDelivery"},
+        "plain in batches": {"BACKEND": "benchmarks.contenders.ours.PlainDelivery", "BATCH": 200},
+        "other queue": {"BACKEND": "benchmarks.contenders.ours.PlainDelivery", "QUEUE": "other"},
+        "batches": {"BATCH": 200},
+    }
 }
 TASKS = {"default": {"BACKEND": "django_tasks_db.DatabaseBackend"}}
 PROCRASTINATE_IMPORT_PATHS = ["benchmarks.contenders.procrastinate"]

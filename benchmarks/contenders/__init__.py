@@ -17,6 +17,7 @@ class Contender:
     name = None
     tables = ()
     backlog = 10_000  # more than it drains in one measurement
+    loads_rows = False  # so each job needs its row, even to do nothing
 
     def reset(self):
         empty(*self.tables)

@@ -30,13 +30,15 @@ class Ours(Contender):
     # Our cluster would also run whatever the last measurement of django-q2 left behind.
     tables = [TimerJob._meta.db_table, *Q2Schedule.tables]
 
-    def __init__(self, name=None, **database):
-        self.name = name or self.name
+    def __init__(self, name=None, delivery="plain", backlog=None, **database):
+        self.name, self.backlog = name or self.name, backlog or self.backlog
+        self.loads_rows = delivery == "batches"
+        self._delivery = delivery
         self._database = database
 
     def schedule(self, keys, delay=AN_HOUR, kind="update"):
         for key in keys:
-            timers.schedule(scope(key), effect(delay, kind), delivery="plain")
+            timers.schedule(scope(key), effect(delay, kind), delivery=self._delivery)
         return keys
 
     def cancel(self, handles):
@@ -53,13 +55,18 @@ class Ours(Contender):
 
     def schedule_many(self, keys, delay=AN_HOUR, kind="update"):
         pairs = [(scope(key), effect(delay, kind)) for key in keys]
-        timers.schedule_many(pairs, delivery="default" if kind == "hit" else "plain")
+        timers.schedule_many(pairs, delivery="default" if kind == "hit" else self._delivery)
 
     def fill(self, keys, kind):
         self.schedule_many(keys, 0, kind)
 
     def workers(self):
         return [Command("qcluster", database=self._database)]
+
+
+class OursInSeries(Ours):
+    def fill(self, keys, kind):
+        timers.arm_many(map(scope, keys), kind, after="0s", every="1h", delivery=self._delivery)
 
 
 class OursAmongMillions(Ours):
@@ -85,7 +92,7 @@ class OursAmongMillions(Ours):
             )
             cursor.execute(f"VACUUM ANALYZE {self.tables[0]}")
             cursor.execute("CHECKPOINT")
-        self._last_stocked = timers.latest("pk").pk
+        OursAmongMillions._last_stocked = timers.latest("pk").pk
 
     def reset(self):
         timers.filter(pk__gt=self._last_stocked).delete()

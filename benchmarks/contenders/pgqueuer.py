@@ -1,5 +1,6 @@
 """With asyncpg and uvloop, its quickest pair."""
 
+import asyncio
 from datetime import timedelta
 
 import asyncpg
@@ -8,7 +9,7 @@ from asgiref.sync import sync_to_async
 from django.db import connection
 from pgqueuer import AsyncpgDriver, PgQueuer, Queries
 
-from benchmarks.work.models import work
+from benchmarks.work.models import work, work_on_all
 
 from . import AN_HOUR, Contender, function
 
@@ -26,7 +27,8 @@ class PGQueuer(Contender):
     def __init__(self):
         self._run = uvloop.new_event_loop().run_until_complete
         self._queries = Queries(self._run(connect()))
-        self._run(self._queries.install())
+        if "pgqueuer" not in connection.introspection.table_names():
+            self._run(self._queries.install())
 
     def schedule(self, keys, delay=AN_HOUR, kind="update"):
         async def enqueue():
@@ -51,6 +53,38 @@ class PGQueuer(Contender):
 
     def workers(self):
         return [function(f"{__name__}.serve") for _ in range(2)]
+
+
+class PGQueuerInSets(PGQueuer):
+    """It has no batch handler. So each job waits for one UPDATE that it shares with others."""
+
+    name = "PGQueuer, jobs sharing an UPDATE"
+    backlog = 60_000
+
+    def workers(self):
+        return [function(f"{__name__}.serve_in_sets") for _ in range(2)]
+
+
+def serve_in_sets():
+    async def main():
+        queuer, waiting = PgQueuer(await connect()), asyncio.Queue()
+
+        async def update():
+            while True:
+                jobs = [await waiting.get()]
+                jobs += [waiting.get_nowait() for _ in range(waiting.qsize())]
+                await sync_to_async(work_on_all)([key for key, _ in jobs], "update")
+                for _, done in jobs:
+                    done.set_result(None)
+
+        @queuer.entrypoint("work")
+        async def handle(job):
+            waiting.put_nowait((int(job.payload.split()[0]), done := asyncio.Future()))
+            await done
+
+        await asyncio.gather(update(), queuer.run(batch_size=100, max_concurrent_tasks=500))
+
+    uvloop.run(main())
 
 
 def serve():

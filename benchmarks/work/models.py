@@ -7,7 +7,7 @@ from pathlib import Path
 from django.db import models, transaction
 from django.db.models import F
 
-from statichart_timers.models import TimerHost, timer_handler
+from statichart_timers.models import TimerHost, batch_handler, timer_handler
 
 
 class Target(TimerHost, models.Model):
@@ -19,6 +19,14 @@ class Target(TimerHost, models.Model):
         self.hits, self.at = self.hits + 1, time.time()
         self.save()
 
+    @batch_handler("update")
+    def update_all(cls, fired):
+        work_on_all([row.pk for row, _ in fired], "update")
+
+    @batch_handler("noop")
+    def do_nothing(cls, fired):
+        work_on_all([row.pk for row, _ in fired], "noop")
+
 
 def work(key, kind="update"):
     """One ORM UPDATE in atomic(). A "noop" does it for one key in a hundred, to be timed by."""
@@ -28,6 +36,12 @@ def work(key, kind="update"):
         hang_once(key)
     with transaction.atomic():
         Target.objects.filter(pk=key).update(hits=F("hits") + 1, at=time.time())
+
+
+def work_on_all(keys, kind):
+    """`work` for many keys, in one UPDATE."""
+    if keys := [key for key in keys if kind != "noop" or key % 100 == 0]:
+        Target.objects.filter(pk__in=keys).update(hits=F("hits") + 1, at=time.time())
 
 
 def hang_once(key):
