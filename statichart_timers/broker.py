@@ -16,6 +16,10 @@ __all__ = ["TimerBroker", "TimerBrokerMixin"]
 class TimerBrokerMixin:
     """Adds timers to a broker class: `class MyBroker(TimerBrokerMixin, SomeBroker)`."""
 
+    def dequeue(self) -> Any:
+        """Fetch the host's tasks from the next base class. Timers reach the workers another way."""
+        return super().dequeue()  # type: ignore[misc]
+
 
 extend_guards_of(TimerBrokerMixin)
 

@@ -104,7 +104,7 @@ def _record_afresh(store: Store, attempts: list[Attempt]) -> list[Attempt]:
         except (DatabaseError, ClaimLost) as error:
             reporting.report_error(
                 attempt.job,
-                attempt.error,
+                attempt.error or error,
                 "Attempt %d at %s lost its claim or its connection. If it did not commit, the "
                 "timer is rescued.",
                 *(attempt.job.attempts, attempt.job),

@@ -7,10 +7,11 @@ import time
 from collections.abc import Hashable
 
 from .._conf import config
-from .._store.base import Sweep
+from .._store.base import Store, Sweep
 from ..models import TimerJob
 from . import backends, results
 from .deliver import Attempt, Deliverer
+from .other_databases import other_connection_has_failed
 
 # After this many seconds no further handler starts, since the batch holds its members' rows.
 LONGEST = 0.05
@@ -31,7 +32,7 @@ def deliver_batch(deliverer: Deliverer, jobs: list[TimerJob], sweep: Sweep) -> l
     attempts: list[Attempt] = []
     calls = 0
     for has_batch_handler, group in groups:
-        if calls == MOST_CALLS or deliverer.limit.rang or (calls and _is_over(began)):
+        if calls == MOST_CALLS or deliverer.limit.rang or (calls and _is_over(began, store)):
             attempts += [Attempt(job, results.HANDED_BACK) for job in group]
             continue
         calls += 1
@@ -45,8 +46,9 @@ def deliver_batch(deliverer: Deliverer, jobs: list[TimerJob], sweep: Sweep) -> l
     return attempts
 
 
-def _is_over(began: float) -> bool:
-    return time.monotonic() - began > LONGEST
+def _is_over(began: float, store: Store) -> bool:
+    """A broken connection to another database would cost each further member an attempt."""
+    return time.monotonic() - began > LONGEST or other_connection_has_failed(store.connection.alias)
 
 
 def _groups(jobs: list[TimerJob]) -> list[tuple[bool, list[TimerJob]]]:

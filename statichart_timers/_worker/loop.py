@@ -18,7 +18,7 @@ from .._store.base import Sweep, TimerFilter, Upcoming
 from .attempt import fire
 from .batch import batch_sizes
 from .fairness import TURN, ScopeFairness
-from .other_databases import close_other_connections
+from .other_databases import close_other_connections, other_connection_has_failed
 from .outage import Outage
 from .repeats import RepeatedErrors
 from .time_limit import SERVER_GRACE
@@ -74,7 +74,7 @@ class Worker:
     def try_drain(self, seconds: float, *, linger: float) -> None:
         """`drain`, for a process that has to outlive its database's bad moments."""
         with self._outage.survived():
-            close_other_connections(self.database, only_after_errors=False)
+            close_other_connections(self.database)
             self.drain(seconds, linger=linger)
         reset_queries()  # with DEBUG on, Django keeps them
 
@@ -115,10 +115,12 @@ class Worker:
         fired = 0
         with store.firing() as allowed:
             turns.resume()
-            while allowed and self._prepare_for_next(stop_at) and not sweep.ran_dry:
+            while allowed and self._has_time(stop_at) and not sweep.ran_dry:
+                if other_connection_has_failed(self.database):
+                    close_other_connections(self.database)
                 # Back here after a turn, so that a scope that has used up its own can rest.
                 turn_ends = min(stop_at, time.monotonic() + TURN)
-                for attempt in fire(store, sweep, partial(self._prepare_for_next, turn_ends)):
+                for attempt in fire(store, sweep, partial(self._should_continue, turn_ends)):
                     fired += 1
                     if attempt.was_handed_back:
                         continue
@@ -131,7 +133,8 @@ class Worker:
         turns.new_round()
         return anyone_rested or fired > 0
 
-    def _prepare_for_next(self, stop_at: float) -> bool:
-        """Called between two deliveries. Return whether there is time for another."""
-        close_other_connections(self.database, only_after_errors=True)
+    def _should_continue(self, stop_at: float) -> bool:
+        return self._has_time(stop_at) and not other_connection_has_failed(self.database)
+
+    def _has_time(self, stop_at: float) -> bool:
         return time.monotonic() < stop_at and not self.stopping

@@ -55,13 +55,21 @@ def test_an_idle_cluster_with_stale_connections_fires_within_5_seconds(
 
 
 @pytest.mark.django_db(transaction=True, databases=["default", "other"])
-@pytest.mark.parametrize("command", [["timers_fire", "--forever"], ["qcluster"]])
-@pytest.mark.parametrize("step", [["write_to"], ["swallow", "write_to"]], ids=["raised", "caught"])
+@pytest.mark.parametrize(
+    ("command", "step", "batch"),
+    [
+        (["timers_fire", "--forever"], ["write_to"], 1),
+        (["timers_fire", "--forever"], ["write_to"], 20),
+        (["timers_fire", "--forever"], ["swallow", "write_to"], 1),
+        (["qcluster"], ["write_to"], 1),
+    ],
+    ids=["raised", "in a batch", "caught", "in a cluster"],
+)
 def test_a_cut_connection_to_a_second_database_spoils_one_attempt_at_most(
-    step, command, start_command, settings, backlog
+    command, step, batch, start_command, settings, backlog
 ):
     q = settings.Q_CLUSTER | {"workers": 1}
-    settings.STATICHART_TIMERS = deliveries(BACKOFF="tests.apps.core.script.at_once")
+    settings.STATICHART_TIMERS = deliveries(BACKOFF="tests.apps.core.script.at_once", BATCH=batch)
     start_command(*command, database={"CONN_MAX_AGE": None}, Q_CLUSTER=q)
     wait_for_state(scripted("first", ["write_to", "other"]), "delivered", timeout=60)
     other = connections["other"]

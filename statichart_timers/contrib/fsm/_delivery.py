@@ -6,7 +6,7 @@ from django.db import InterfaceError, OperationalError, router, transaction
 from django_fsm.signals import post_transition
 
 from ... import Discarded, Event, Snooze, current_timer
-from .._internals import Skipped, report_error
+from .._internals import Skipped, logger, report_error
 from . import _arming, _rows
 from ._machine import Machine, TimedTransition, Values, machine_of, plain_state
 from ._rows import TimedRow
@@ -100,9 +100,11 @@ def _take(row: TimedRow, timed: TimedTransition) -> Discarded | Snooze | None:
     except Exception as error:
         if not _goes_to_on_error(row, timed, error):
             raise
+        message = "%r of %r went to its on_error state."
         if job := current_timer():
-            message = "%r of %r went to its on_error state."
             report_error(job, error, message, timed.name, row.timer_scope)
+        else:  # the host has called `on_timer` itself
+            logger.exception(message, timed.name, row.timer_scope)
         # The method's writes are undone, so what it changed in memory must go as well.
         row = _rows.stored(row, database).get()
         _enter_error_state(row, timed, error)
