@@ -11,8 +11,9 @@ from tests import soak
 from tests.support.servers import PgBouncer, PostgreSQL
 
 parser = argparse.ArgumentParser(prog="python -m tests.soak", description=soak.__doc__)
-parser.add_argument("--timers", type=int, default=4000, help="at least so many are set")
-parser.add_argument("--faults", type=int, default=22, help="at least so many are injected")
+parser.add_argument("--timers", type=int, default=4000, help="at least so many are set singly")
+parser.add_argument("--bulk", type=int, default=20_000, help="and so many with arm_many")
+parser.add_argument("--faults", type=int, default=20, help="at least so many are injected")
 parser.add_argument("--seed", type=int, default=1, help="of the workload and the faults")
 options = parser.parse_args()
 
@@ -27,6 +28,8 @@ with PostgreSQL(durable=True) as postgresql, PgBouncer(postgresql) as pgbouncer:
     probe = settings.STATICHART_TIMERS["DELIVERIES"]["script"] | {"TIMEOUT": 3}
     deliveries = {name: probe | {"QUEUE": name} for name in soak.CLUSTERS}
     deliveries["default"] = {"TIMEOUT": 3}
+    deliveries["batched"] = {"TIMEOUT": 3, "BATCH": 20}
+    deliveries["bulk"] = {"TIMEOUT": 3, "BATCH": 200, "QUEUE": "bulk"}
     settings.STATICHART_TIMERS = {"DELIVERIES": deliveries, "RETENTION": None}
     django.setup()
     logging.getLogger("django-q").setLevel(logging.WARNING)

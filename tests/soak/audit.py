@@ -4,7 +4,8 @@ from collections import defaultdict
 
 from django.db.models import Count, F
 
-from tests.apps.soak.models import Account, Booking, Firing
+from statichart_timers.models import TimerJob
+from tests.apps.soak.models import Account, Booking, Firing, Meter, Reading, Run, Voucher
 
 
 def audit(committed_at):
@@ -21,9 +22,30 @@ def audit(committed_at):
         "wrong balances": Account.objects.annotate(credits=Count("booking__firing")).exclude(
             balance=F("credits")
         ),
+        "bulk: lost": Voucher.objects.filter(revoked=False, expiries=0),
+        "bulk: fired twice": Voucher.objects.filter(expiries__gt=1),
+        "bulk: fired after a cancel": Voucher.objects.filter(revoked=True, expiries__gt=0),
+        "bulk: fired early": Voucher.objects.filter(expired_at__lt=F("due_at")),
+        # Its row was rolled back, so its timer should have been.
+        "bulk: outlived a rollback": TimerJob.objects.filter(discard_status="terminated"),
+        "series: fired after a cancel": Reading.objects.filter(stale=True),
+        "series: not one live timer": Run.objects.exclude(wrong_live_count=None),
     }
     wrongs = {name: list(rows.values_list("pk", flat=True)) for name, rows in found.items()}
-    return wrongs | {"overtaken": _overtaken(committed_at)}
+    return wrongs | {"overtaken": _overtaken(committed_at), "series: gap or double": _broken_runs()}
+
+
+def _broken_runs():
+    """Each occurrence leaves one reading, in order: its own, or else its failure handler's."""
+    readings = defaultdict(list)
+    for reading in Reading.objects.select_related("run").order_by("pk"):
+        readings[reading.run].append(reading.due_at)
+
+    def expected(run, count):
+        first = run.first_due_at
+        return [None if Meter.fails(n) else first + n * Meter.PERIOD for n in range(count)]
+
+    return [run.pk for run, found in readings.items() if found != expected(run, len(found))]
 
 
 def _overtaken(committed_at):

@@ -12,7 +12,7 @@ from tests.support.servers import kill_all
 from tests.support.sql import sql
 from tests.support.waiting import wait_until
 
-from . import CLUSTERS
+from . import CLUSTERS, probes
 
 
 class Fleet:
@@ -21,10 +21,12 @@ class Fleet:
     def __init__(self, postgresql, pgbouncer):
         self.postgresql = postgresql
         self._pgbouncer = pgbouncer
+        #: The clusters that were found to have stopped working.
+        self.stalled = []
         self.clusters = [self._start(name) for name in CLUSTERS]
 
     def _start(self, name):
-        q = {"cluster_name": name, "timer_queues": ["timers", name]}
+        q = {"cluster_name": name, "timer_queues": ["timers", "bulk", name]}
         return Cluster(
             q=q | ({"recycle": 20} if name == "recycling" else {}),
             database={"PORT": self._pgbouncer.port} if name == "pooled" else {},
@@ -40,6 +42,11 @@ class Fleet:
     def replace(self, index):
         self.clusters[index].close()
         self.clusters[index] = self._start(CLUSTERS[index])
+
+    def probe(self, names):
+        """A cluster that has stopped stays so. Ask before each restart, which would hide that."""
+        self.await_starts()
+        self.stalled += probes.stalled(names)
 
     def await_starts(self):
         """django-q2 exits if it starts in an outage, so retry as a process manager does.
@@ -89,11 +96,13 @@ def kill_pusher(fleet, index, chance):
 
 
 def kill_cluster(fleet, index, chance):
+    fleet.probe([CLUSTERS[index]])
     fleet.replace(index)
 
 
 def roll_cluster(fleet, index, chance):
     """SIGTERM. A cluster that does not stop ends the soak with an error."""
+    fleet.probe([CLUSTERS[index]])
     fleet.clusters[index].ready().stop(timeout=30)
     fleet.replace(index)
 
@@ -117,19 +126,13 @@ def crash_database(fleet, index, chance):
     fleet.postgresql.start()
 
 
-#: The callers pause for these, until no timer is left.
+#: The callers pause for these, until no timer is overdue.
 WHILE_IDLE = [kill_idle_worker, kill_idle_children]
-FAULTS = [
-    *WHILE_IDLE,
-    kill_worker,
-    kill_monitor,
-    freeze_worker,
-    kill_pusher,
-    kill_cluster,
-    roll_cluster,
-    cut_connections,
-    restart_database,
-    crash_database,
+#: Each fault, as often as it comes in twenty.
+DECK = [
+    *[kill_idle_worker, kill_worker] * 3,
+    *[kill_idle_children, kill_monitor, kill_pusher, freeze_worker, cut_connections] * 2,
+    *[kill_cluster, roll_cluster, restart_database, crash_database],
 ]
 
 

@@ -1,90 +1,127 @@
 import random
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 from django.db import connection
 from django.db.models import Count
 
 from statichart_timers.models import TimerJob
-from tests.apps.soak.models import Booking
+from tests.apps.soak.models import Booking, Reading, Run, Voucher
 from tests.support.timers import in_thread
 from tests.support.waiting import wait_until
 
-from . import CLUSTERS, probes
+from . import CLUSTERS
 from .audit import audit
-from .faults import FAULTS, WHILE_IDLE, Fleet
+from .bulk import BulkCaller
+from .faults import DECK, WHILE_IDLE, Fleet
+from .series import SeriesCaller
 from .workload import Workload
 
-CALLERS = 2
 
-
-def run(postgresql, pgbouncer, *, timers, faults, seed):
+def run(postgresql, pgbouncer, *, timers, bulk, faults, seed):
     """Return whether the audit found nothing."""
-    began, workload = time.monotonic(), Workload()
+    began, soak = time.monotonic(), Soak(timers, bulk, seed)
     with Fleet(postgresql, pgbouncer) as fleet:
-        callers = [in_thread(workload.call_until_stopped, f"{seed}/{n}") for n in range(CALLERS)]
-        try:
-            chance = random.Random(seed)
-            injected, stalled = _inject(fleet, workload, callers, timers, faults, chance)
-        finally:
-            workload.stopping = True
-        for caller in callers:
-            caller.result()
-        _await_idle(120)  # what is still unfinished counts as lost
+        with soak.calling():
+            injected = soak.inject(fleet, faults)
+        fleet.probe(CLUSTERS)
+        soak.series.finish()
+        # What is still unfinished after this counts as lost.
+        _await_none(TimerJob.objects.filter(finished_at=None), timeout=120)
 
-    wrongs = audit(workload.committed_at) | {"waited for a restart": stalled}
+    wrongs = audit(soak.single.committed_at) | {"waited for a restart": fleet.stalled}
+    tally = sum((caller.tally for caller in soak.callers), Counter())
     print(f"\nSeed {seed}, {time.monotonic() - began:.0f} s.")
     _show(f"{injected.total()} faults", injected)
-    _show("Callers", workload.tally)
-    states = dict(
-        TimerJob.objects.filter(queue="timers").values_list("state").annotate(Count("pk"))
-    )
-    _show(f"{sum(states.values())} timers", states)
-    revoked = Booking.objects.filter(revoked=True).count()
-    print(f"Booked: {Booking.objects.count()}, of which {revoked} were cancelled or armed again")
-    print(f"Rescued: {TimerJob.objects.filter(last_error__startswith='WorkerLost').count()}")
+    _show("Callers", tally)
+    _show_timers()
     _show("Audit", {name: len(ids) for name, ids in wrongs.items()})
     for name, ids in wrongs.items():
         if ids:
             print(f"FAILED, {name}: {ids[:10]}")
-    return not any(wrongs.values()) and not workload.tally["deadlocks"]
+    return not any(wrongs.values()) and not tally["deadlocks"]
 
 
-def _await_idle(timeout):
+class Soak:
+    def __init__(self, timers, bulk, seed):
+        self._timers, self._seed = timers, seed
+        self.single, self.bulk, self.series = Workload(), BulkCaller(bulk), SeriesCaller()
+        self.callers = [self.single, self.bulk, self.series]
+        self._threads = []
+
+    @contextmanager
+    def calling(self):
+        # The single calls get two threads, so that they race each other too.
+        for number, caller in enumerate([self.single, *self.callers]):
+            self._threads.append(in_thread(caller.call_until_stopped, f"{self._seed}/{number}"))
+        try:
+            yield
+        finally:
+            for caller in self.callers:
+                caller.stopping = True
+        for thread in self._threads:
+            thread.result()
+
+    def inject(self, fleet, faults):
+        """The deck of faults, shuffled again and again, and spread over the workload."""
+        injected, deck, chance = Counter(), [], random.Random(self._seed)
+        began = time.monotonic()
+        while injected.total() < faults and not fleet.stalled:
+            if any(thread.done() for thread in self._threads):
+                break
+            time.sleep(chance.uniform(0.1, 0.5))
+            self._await_share((injected.total() + 1) / faults)
+            deck = deck or chance.sample(DECK, len(DECK))
+            fault = deck.pop()
+            fleet.await_starts()
+            if fault in WHILE_IDLE:
+                self._pause(True)
+                _await_none(TimerJob.objects.overdue(), timeout=10)
+            with suppress(psutil.NoSuchProcess):  # it was gone already, so this does not count
+                fault(fleet, chance.randrange(len(fleet.clusters)), chance)
+                injected[fault.__name__.replace("_", " ")] += 1
+            self._pause(False)
+            timers = len(self.single.committed_at) + self.bulk.armed
+            seconds = time.monotonic() - began
+            print(f"{seconds:5.0f} s {timers:>8} timers: {fault.__name__}", flush=True)
+        return injected
+
+    def _await_share(self, share):
+        """Until so much of the timers has been set, unless the callers are held up for long."""
+        self.bulk.share = share
+        give_up_at = time.monotonic() + 30
+        while time.monotonic() < give_up_at and (
+            len(self.single.committed_at) < self._timers * share
+            or self.bulk.armed < self.bulk.wanted * share
+        ):
+            time.sleep(0.05)
+
+    def _pause(self, pausing):
+        for caller in self.callers:
+            caller.pausing = pausing
+
+
+def _await_none(timers, timeout):
     connection.close()
     with suppress(AssertionError):
-        wait_until(lambda: not TimerJob.objects.filter(finished_at=None).exists(), timeout, 0.2)
+        wait_until(lambda: not timers.exists(), timeout, every=0.1)
 
 
-def _inject(fleet, workload, callers, timers, faults, chance):
-    """Each kind in turn, in a shuffled order, spread over the workload.
-
-    Return their count by kind, and the clusters that did not go on by themselves after one.
-    """
-    injected, deck = Counter(), []
-    while injected.total() < faults and not any(caller.done() for caller in callers):
-        share = timers * (injected.total() + 1) / faults
-        time.sleep(chance.uniform(0.5, 2))
-        stalled_at = time.monotonic() + 30
-        while len(workload.committed_at) < share and time.monotonic() < stalled_at:
-            time.sleep(0.1)
-        fleet.await_starts()
-        deck = deck or chance.sample(FAULTS, len(FAULTS))
-        fault = deck.pop()
-        if fault in WHILE_IDLE:
-            workload.pausing = True
-            _await_idle(30)
-        with suppress(psutil.NoSuchProcess):  # it was gone already, so this one does not count
-            fault(fleet, chance.randrange(len(fleet.clusters)), chance)
-            injected[fault.__name__.replace("_", " ")] += 1
-        print(f"{len(workload.committed_at):>8} timers: {fault.__name__}", flush=True)
-        workload.pausing = False
-        fleet.await_starts()
-        if stalled := probes.stalled(CLUSTERS):
-            return injected, [f"{name}, after {fault.__name__}" for name in stalled]
-    return injected, []
+def _show_timers():
+    timers = TimerJob.objects.exclude(queue__in=CLUSTERS)
+    states = dict(timers.values_list("state").annotate(Count("pk")))
+    _show(f"{sum(states.values())} timers", states)
+    for title, model in ("Set singly", Booking), ("Set in bulk", Voucher):
+        revoked = model.objects.filter(revoked=True).count()
+        print(f"{title}: {model.objects.count()}, of which {revoked} were revoked")
+    handed_over = Reading.objects.filter(due_at=None).count()
+    print(
+        f"Series: {Run.objects.count()}, with {Reading.objects.count()} occurrences, "
+        f"of which {handed_over} failed and were handed over"
+    )
+    print(f"Rescued: {timers.filter(last_error__startswith='WorkerLost').count()}")
 
 
 def _show(title, figures):

@@ -5,9 +5,10 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from tests.apps.soak.models import Account, Booking, Firing
+from tests.apps.soak.models import Account, Booking, Firing, Meter, Reading, Run, Voucher
 
 from .audit import audit
+from .series import SeriesCaller
 
 AN_HOUR = timedelta(hours=1)
 
@@ -35,3 +36,49 @@ def test_the_audit_names(wrong, fired, first, db):
         Firing.objects.create(booking_id=number)
     found = [name for name, ids in audit({1: past - AN_HOUR}).items() if ids]
     assert found[:1] == ([wrong] if wrong else [])
+
+
+def wrongs_found():
+    return [name for name, ids in audit({}).items() if ids]
+
+
+@pytest.mark.parametrize(
+    ("wrong", "fields"),
+    [
+        (None, {"expiries": 1}),
+        (None, {"revoked": True}),
+        ("bulk: lost", {}),
+        ("bulk: fired twice", {"expiries": 2}),
+        ("bulk: fired after a cancel", {"expiries": 1, "revoked": True}),
+        ("bulk: fired early", {"expiries": 1, "expired_at": timezone.now() - 48 * AN_HOUR}),
+    ],
+)
+def test_the_audit_of_bulk_calls_names(wrong, fields, db):
+    Voucher.objects.create(due_at=timezone.now(), **fields)
+    assert wrongs_found() == ([wrong] if wrong else [])
+
+
+@pytest.mark.parametrize(
+    ("is_sound", "occurrences"),
+    [
+        (True, [0, 1, "handed over", 3]),
+        (False, [0, "handed over", 3]),
+        (False, [0, 1, 1]),
+        (False, [0, 1, 3]),
+        (False, [0, 1, "handed over", "handed over", 3]),
+        (False, [0, 1, 2, "handed over", 3]),
+    ],
+)
+def test_the_audit_of_series_finds_each_gap_and_double(is_sound, occurrences, db):
+    run = Run.objects.create(first_due_at=timezone.now())
+    for each in occurrences:
+        due_at = None if each == "handed over" else run.first_due_at + each * Meter.PERIOD
+        Reading.objects.create(run=run, due_at=due_at)
+    assert wrongs_found() == ([] if is_sound else ["series: gap or double"])
+
+
+def test_a_series_that_has_broken_off_is_found(db):
+    caller = SeriesCaller()
+    Meter.objects.update(run=Run.objects.create())
+    caller.finish()
+    assert wrongs_found() == ["series: not one live timer"]

@@ -1,47 +1,38 @@
 """Callers that schedule, replay, arm and cancel in the same scopes, and keep their own books."""
 
 import itertools
-import random
-import time
-from collections import Counter
 
-from django.db import Error, connection, transaction
+from django.db import transaction
 from django.utils import timezone
 
 from statichart_timers import SendDelayed
 from statichart_timers.models import TimerJob
 from tests.apps.soak.models import Account, Booking
 
+from .callers import Caller
+
+DELIVERIES = ["default", "batched"]  # mixed within each scope, whose order must hold
 ACCOUNTS = 400
 BUSY_ACCOUNTS = 6  # they get a third of the calls
 MOST_WAITING = 1000  # callers pause for a larger backlog, so that they keep meeting deliveries
 
 
-class Workload:
+class Workload(Caller):
     def __init__(self):
+        super().__init__()
         self.accounts = [
             row.pk for row in Account.objects.bulk_create(Account() for _ in range(ACCOUNTS))
         ]
-        self.stopping = False
-        self.pausing = False
-        self.tally = Counter()
         #: By when each booking had committed, for those whose commit was acknowledged.
         self.committed_at = {}
         self._numbers = itertools.count(1)
 
-    def call_until_stopped(self, seed):
-        chance = random.Random(seed)
-        while not self.stopping:
-            try:
-                if self.pausing or TimerJob.objects.overdue()[MOST_WAITING:].exists():
-                    time.sleep(0.1)
-                    continue
-                for _ in range(10):
-                    self._one_transaction(chance)
-            except Error as error:
-                self.tally["deadlocks" if "deadlock" in str(error) else "lost connections"] += 1
-                connection.close()
-                time.sleep(0.2)
+    def call(self, chance):
+        if TimerJob.objects.filter(queue="timers").overdue()[MOST_WAITING:].exists():
+            return False
+        for _ in range(3):
+            self._one_transaction(chance)
+        return True
 
     def _one_transaction(self, chance):
         some = self.accounts[:BUSY_ACCOUNTS] if chance.random() < 1 / 3 else self.accounts
@@ -64,7 +55,8 @@ class Workload:
             ordinal=data["booking"],
             data=data,
         )
-        job = TimerJob.objects.schedule(account.timer_scope, effect)
+        delivery = chance.choice(DELIVERIES)
+        job = TimerJob.objects.schedule(account.timer_scope, effect, delivery=delivery)
         if chance.random() < 0.1:
             assert TimerJob.objects.schedule(account.timer_scope, effect).conflict
         return self._book(account, job, data)
@@ -72,7 +64,10 @@ class Workload:
     def _arm(self, account, send_id, chance):
         data = self._data(chance)
         after = f"{chance.randrange(1500)}ms"
-        job = account.timers.arm("credit", send_id=send_id, after=after, data=data)
+        delivery = chance.choice(DELIVERIES)
+        job = account.timers.arm(
+            "credit", send_id=send_id, after=after, data=data, delivery=delivery
+        )
         self._revoke(account, send_id)
         return self._book(account, job, data)
 
