@@ -25,7 +25,9 @@ def fire(store: Store, sweep: Sweep, should_continue: Callable[[], bool]) -> lis
     in_hand: list[Attempt] = []
     jobs: list[TimerJob] = []
     transaction = AttemptTransaction(store.connection)
-    with TimeLimit(enabled=sweep.grace is not None) as limit:
+    # A timeout can strike just as a delivery leaves its tenant's schema. This leaves it for sure.
+    shared_schema = _tenancy.current.entered("", store.connection.alias)
+    with shared_schema, TimeLimit(enabled=sweep.grace is not None) as limit:
         deliverer = Deliverer(store, transaction, limit)
         try:
             with transaction:

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -41,7 +43,7 @@ def test_timers_are_grouped_with_a_count_and_an_example():
         ("no_handler", "core.device", "expire", 2, "core.device:7"),
     ]
     assert check()[0].splitlines()[3:] == [
-        "3 timers: 'shop.gone' is no installed TimerHost model. Example: shop.gone:1",
+        "3 timers: 'shop.gone' is no installed model that takes timers. Example: shop.gone:1",
         "2 timers: core.device has no handler for 'expire'. Example: core.device:7",
     ]
 
@@ -169,5 +171,6 @@ def test_it_loads_no_payload_and_makes_no_query_per_timer_or_row():
     for _ in range(5):
         Checkout.objects.create(), Invoice.objects.create()
     assert queries() == few
-    assert not any("payload" in query for query in few)
+    for query in few:  # the database may look at a payload's first bytes, for its version
+        assert "payload" not in re.sub(r'SUBSTR(ING)?\(\S+"payload", 1, 3\)', "", query)
     assert not any('"charts_checkout"."id" >' in query for query in few)  # no chunk had a row

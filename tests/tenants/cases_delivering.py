@@ -4,7 +4,9 @@ from django_q.models import OrmQ
 from django_q.tasks import async_task
 from django_tenants.utils import tenant_context
 
+from statichart_timers import DeliveryTimeout
 from statichart_timers.models import TimerJob
+from statichart_timers.schedules import Every
 from statichart_timers.signals import timer_delivered, timer_failed
 from statichart_timers.testing import TimerClock
 from tests.support.processes import Cluster
@@ -14,7 +16,8 @@ from tests.support.waiting import wait_until
 
 from .customers.models import Plan, Sighting, note_schema
 from .fixtures import arm_order, new_tenant, note_of
-from .shop.models import Invoice, Ticket
+from .shop.models import Invoice, Order, Ticket
+from .shop.timers import tidy
 
 WAYS_TO_GO_WRONG = ["raises", "bad query", "slow query", "slow code", "wanders off"]
 
@@ -142,3 +145,60 @@ def test_a_timer_that_names_no_tenant_is_retried_and_says_why(acme):
         fire()
     assert (fresh(job).state, note_of(acme)) == ("retryable", "")
     assert "names no tenant" in fresh(job).last_error
+
+
+def test_a_timeout_that_strikes_as_a_delivery_leaves_its_schema_does_not_stay_in_it(
+    acme, monkeypatch
+):
+    set_tenant, timeouts = connection.set_tenant, [DeliveryTimeout()]
+
+    def set_tenant_or_time_out(tenant, *arguments):
+        if (connection.schema_name, tenant.schema_name) == ("acme", "public") and timeouts:
+            raise timeouts.pop()
+        set_tenant(tenant, *arguments)
+
+    job = arm_order(acme)
+    monkeypatch.setattr(connection, "set_tenant", set_tenant_or_time_out)
+    fire()
+    assert (fresh(job).state, connection.schema_name) == ("retryable", "public")
+
+
+def test_a_cluster_keeps_series_failure_steps_and_functions_in_their_schemas(acme, globex):
+    for tenant in acme, globex:
+        arm_order(tenant, "charge", every=Every("1s", times=2), delivery="hasty")
+        with tenant_context(tenant):
+            Order.objects.update(note=f"row of {tenant}")
+            tidy.arm(Order.objects.get(), after="0s")
+            tidy.arm("catalogue", after="0s")
+            tidy.arm("broken", after="0s", data="fail")
+    tidy.arm("catalogue", after="0s")
+
+    with Cluster().ready():
+        wait_until(lambda: not TimerJob.objects.filter(finished_at=None).exists(), timeout=60)
+
+    expected = [("tidy catalogue", "public")]
+    for schema in "acme", "globex":
+        seen = "gave up", "gave up", f"tidy row of {schema}", "tidy catalogue", "tidy failed"
+        expected += [(what, schema) for what in seen]
+    assert sorted(sightings()) == sorted((what, schema, schema) for what, schema in expected)
+
+
+def test_a_tenant_cancels_its_own_text_key_alone(acme, globex):
+    for tenant in acme, globex:
+        with tenant_context(tenant):
+            tidy.arm("catalogue", after="1h")
+    with tenant_context(acme):
+        assert tidy.cancel("catalogue") == 1
+    assert TimerJob.objects.pending().get().scope == "tenant=globex/function:tidy:catalogue"
+
+
+def test_a_dropped_tenants_series_ends_and_its_functions_do_not_run():
+    arm_order(tenant := new_tenant("ended"), "look", every="1h")
+    with tenant_context(tenant):
+        tidy.arm("catalogue", after="0s")
+    tenant.delete(force_drop=True)
+    fire()
+    assert (list(TimerJob.objects.values_list("state", flat=True)), sightings()) == (
+        ["discarded", "discarded"],
+        [],
+    )

@@ -14,6 +14,7 @@ from tests.support.timers import fire, fresh
 
 from .fixtures import arm_order, new_tenant, note_of, tenant_named
 from .shop.models import Invoice, Order, Ticket
+from .shop.timers import tidy
 
 
 def test_a_tenants_row_has_no_scope_outside_a_tenant():
@@ -69,6 +70,7 @@ def test_timers_check_looks_into_every_schema(acme, globex):
         arm_order(tenant), arm_order(tenant, "unknown")
         with tenant_context(tenant):
             Ticket.objects.create(), Invoice.objects.create()
+            tidy.arm("catalogue", every="1h"), tidy.arm(Order.objects.get(), after="1h")
     with tenant_context(globex):
         Ticket.objects.update(chart_states="open")
     TimerJob.objects.arm("shop.order:1", "expire", after="1h")

@@ -66,7 +66,7 @@ class ChartCheck(HostCheck):
             chart = names.chart_of(host)
             missing = names.stored_state_ids(scope, states, data) - names.state_ids(chart)
         except Exception as error:  # a row's `get_chart` may raise anything
-            return [{"kind": "unreadable_machine", "error": f"{type(error).__name__}: {error}"}]
+            return [{"kind": "unreadable_machine", "error": error}]
         if missing:
             return [{"kind": "no_state", "name": state} for state in missing]
         moved = moved_states(chart, states.split())

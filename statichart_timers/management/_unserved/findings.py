@@ -5,10 +5,13 @@ from dataclasses import dataclass
 #: For each kind: what is counted, and what is wrong with it.
 KINDS = {
     "no_alias": ("timer", "the delivery {name!r} is not in DELIVERIES"),
-    "no_model": ("timer", "{model!r} is no installed TimerHost model"),
+    "no_model": ("timer", "{model!r} is no installed model that takes timers"),
     "no_tenant": ("timer", "{model} is not in the schema that the scope names"),
     "no_handler": ("timer", "{model} has no handler for {name!r}"),
     "no_chart_event": ("timer", "the chart of {model} has no transition for {name!r}"),
+    "no_function": ("timer", "there is no timer function {name!r}"),
+    "no_failure_handler": ("timer", "{model} has no failure handler for {name!r}"),
+    "unreadable_schedule": ("timer", "the rule or the calendar does not load"),
     "no_state": ("row", "{model} has no state {name!r}"),
     "moved_state": ("row", "the state {name!r} of {model} has another parent or new children"),
     "unreadable_machine": ("row", "the chart or the stored machine of {model} does not load"),
@@ -19,7 +22,7 @@ KINDS = {
 class Finding:
     kind: str
     model: str
-    name: str  # of the alias, the event or the state
+    name: str  # of the alias, the event, the function or the state
     count: int
     example: str  # a scope
     error: str  # what the example raised, if anything
@@ -27,7 +30,7 @@ class Finding:
     def __str__(self) -> str:
         counted, problem = KINDS[self.kind]
         counted = f"{self.count:,} {counted}{'' if self.count == 1 else 's'}"
-        problem = problem.format(model=self.model, name=self.name)
+        problem = problem.format(model=self.model or "the project", name=self.name)
         return f"{counted}: {problem}. Example: {self.example}  {self.error}".rstrip()
 
 
@@ -45,9 +48,10 @@ class Findings:
         *,
         model: str = "",
         name: str = "",
-        error: object = "",
+        error: Exception | None = None,
     ) -> None:
-        first = Finding(kind, model, name, 0, example, str(error))
+        summary = f"{type(error).__name__}: {error}" if error else ""
+        first = Finding(kind, model, name, 0, example, summary)
         self._groups.setdefault((kind, model, name), first).count += count
 
     def in_order(self) -> list[Finding]:

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.db.models import Model, QuerySet
 
+from ..._core.overrides import is_overridden
 from ...models._handlers import handlers_of
 from .findings import Findings
 
@@ -27,11 +28,3 @@ class HostCheck:
             self.findings.unchecked += count
         else:
             self.findings.add(kind, example, count, model=self.label, name=event)
-
-
-def is_overridden(cls: type, method: str) -> bool:
-    """Whether code of the project's own defines the method, anywhere among the bases."""
-    return any(
-        method in vars(base) and not base.__module__.startswith("statichart_timers.")
-        for base in cls.__mro__
-    )

@@ -1,30 +1,26 @@
-"""The search. The database groups the timers, so that none is loaded, nor any payload."""
+"""The search: first the pending timers, group by group, and then each model's rows."""
 
+import json
 import re
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.apps import apps
 from django.db import router
-from django.db.models import Count, Min, Model, QuerySet, Value
-from django.db.models.functions import StrIndex, Substr
+from django.db.models import Model, Q, QuerySet
 
 from ..._conf import config
+from ..._core.overrides import has_our_base, is_overridden
+from ..._functions import find
 from ...deliveries import ModelDelivery
 from ...models import TimerHost, TimerJob, _tenancy
-from ...models._scopes import model_of
+from ...models._extras import Extras
+from ...models._handlers import failure_handlers_of
+from ...models._scopes import key_of_scope, model_of
+from . import groups
 from .findings import Findings
-from .hosts import HostCheck, is_overridden
-
-
-class Group(NamedTuple):
-    """Pending timers that the same code would serve."""
-
-    start: str  # of their scopes, up to the key: "shop.order:"
-    delivery: str
-    event: str
-    size: int
-    example: str
+from .groups import IS_FAILURE_STEP, IS_FUNCTION, Group
+from .hosts import HostCheck
 
 
 class Search:
@@ -39,40 +35,69 @@ class Search:
         of_models = [
             alias for alias, each in deliveries.items() if isinstance(each.backend, ModelDelivery)
         ]
-        others = pending.exclude(delivery__in=of_models).order_by().values_list("delivery")
-        for alias, count, example in others.annotate(size=Count("*"), example=Min("scope")):
+        # A function's timer goes through `ModelDelivery`, whichever backend its alias has.
+        is_ours = Q(delivery__in=of_models) | (Q(delivery__in=deliveries) & IS_FUNCTION)
+        for alias, count, example in groups.by_alias(pending.exclude(is_ours)):
             if alias in deliveries:
                 self.findings.unchecked += count
             else:
                 self.findings.add("no_alias", example, count, name=alias)
-        timers = pending.filter(delivery__in=of_models).order_by()
-        for group in _groups(timers):
+        for group in groups.by_receiver(pending.filter(is_ours)):
             self._check_group(group)
+        for extras, count, example in groups.by_schedule(pending):
+            self._check_schedule(Extras(json.loads(extras)), example, count)
+        events = pending.filter(is_ours).exclude(IS_FUNCTION | IS_FAILURE_STEP).order_by()
         for model in apps.get_models():
             if issubclass(model, TimerHost) and not model._meta.proxy:
-                self._check_rows(model, timers)
+                self._check_rows(model, events)
         return self.findings
 
     def _check_group(self, group: Group) -> None:
-        tenancy = _tenancy.current
-        start = tenancy.without_prefix(group.start)
+        start = _tenancy.current.without_prefix(group.start)
         if self._is_gone(group.start.removesuffix(start)):
             return  # they will be discarded
-        model, label = model_of(group.start), start.removesuffix(":")
-        if model is None or not issubclass(model, TimerHost):
-            backend = type(config().delivery(group.delivery).backend)
+        label = start.removesuffix(":")
+        if group.is_function:
+            if key_of_scope(group.event, group.example) is not None or self._model(group, label):
+                self._check_function(group)
+        elif model := self._model(group, label, base=TimerHost):
+            if not group.is_failure_step:
+                self._check_for(model).check_event(group.event, group.example, group.size)
+            elif group.event not in failure_handlers_of(model):
+                self._report("no_failure_handler", group, model=label, name=group.event)
+
+    def _model(self, group: Group, label: str, base: type = Model) -> Any:
+        """The model that the group's scopes name. If there is none, report that."""
+        model = model_of(group.start)
+        if model is None or not issubclass(model, base):
+            backend = type(config().delivery(group.delivery).function_backend)
             if is_overridden(backend, "deliver") and not re.fullmatch(r"\w+\.\w+", label):
                 self.findings.unchecked += group.size  # it may have scopes of another kind
             else:
-                self.findings.add("no_model", group.example, group.size, model=label)
-            return
+                self._report("no_model", group, model=label)
+            return None
         try:
-            with tenancy.entered(group.start, self.database):
-                tenancy.require_current(group.example, model)
+            with _tenancy.current.entered(group.start, self.database):
+                _tenancy.current.require_current(group.example, model)
         except LookupError:
-            self.findings.add("no_tenant", group.example, group.size, model=label)
+            self._report("no_tenant", group, model=label)
+            return None
+        return model
+
+    def _check_function(self, group: Group) -> None:
+        try:
+            function = find(group.event)
+        except Exception as error:  # importing its module may raise anything
+            self._report("no_function", group, name=group.event, error=error)
         else:
-            self._check_for(model).check_event(group.event, group.example, group.size)
+            if group.is_failure_step and function._on_failure is None:
+                self._report("no_failure_handler", group, name=group.event)
+
+    def _check_schedule(self, extras: Extras, example: str, count: int) -> None:
+        try:
+            _ = extras.series, extras.calendar
+        except Exception as error:
+            self.findings.add("unreadable_schedule", example, count, error=error)
 
     def _check_rows(self, model: type[Model], timers: QuerySet[Any]) -> None:
         # As in a delivery: rows on another database than the usual one have their timers there.
@@ -85,20 +110,15 @@ class Search:
                     self._check_for(model).check_rows(rows, timers)
 
     def _check_for(self, model: type[Model]) -> HostCheck:
-        """Bases are known by name, since the libraries behind them need not be installed."""
-        bases = {base.__name__ for base in model.__mro__ if ".contrib." in base.__module__}
-        if "ChartModel" in bases:
+        if has_our_base(model, "ChartModel"):
             from .charts import ChartCheck
 
             return ChartCheck(model, self.findings)
-        if "TimedFSM" in bases:
+        if has_our_base(model, "TimedFSM"):
             from .transitions import TransitionCheck
 
             return TransitionCheck(model, self.findings)
         return HostCheck(model, self.findings)
 
-
-def _groups(timers: QuerySet[Any]) -> list[Group]:
-    start = Substr("scope", 1, StrIndex("scope", Value(":")))
-    groups = timers.annotate(start=start).values_list("start", "delivery", "event")
-    return sorted(map(Group._make, groups.annotate(size=Count("*"), example=Min("scope"))))
+    def _report(self, kind: str, group: Group, **details: Any) -> None:
+        self.findings.add(kind, group.example, group.size, **details)

@@ -6,7 +6,7 @@ from statemachine import State, StateChart
 
 from statichart_timers.contrib.fsm import TimedFSM
 from statichart_timers.contrib.statemachine import ChartModel
-from statichart_timers.models import TimerHost, timer_handler
+from statichart_timers.models import TimerHost, failure_handler, timer_handler
 from tests.tenants.customers.models import note_schema
 
 
@@ -22,6 +22,14 @@ class Order(TimerHost, models.Model):
     def look(self, event):
         note_schema("delivery")
         transaction.on_commit(lambda: note_schema("callback"))
+
+    @timer_handler("charge")
+    def charge(self, event):
+        raise RuntimeError
+
+    @failure_handler("charge")
+    def give_up(self, event, failure):
+        note_schema("gave up")
 
     @timer_handler("go wrong")
     def go_wrong(self, event):

@@ -1,0 +1,79 @@
+"""Will the timers of each `TimerHost` model do what its author expects?"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django.apps import AppConfig, apps
+from django.core.checks import CheckMessage, Warning
+
+from .._conf import BadSetting, config
+from .._core.errors import InvalidTimer
+from .._core.overrides import has_our_base, is_overridden
+from ..models import TimerHost
+from ..models._handlers import failure_handlers_of, handlers_of
+
+
+def check_hosts(app_configs: Sequence[AppConfig] | None = None, **_: object) -> list[CheckMessage]:
+    return [
+        message
+        for app in (apps.get_app_configs() if app_configs is None else app_configs)
+        for model in app.get_models()
+        if issubclass(model, TimerHost) and not model._meta.proxy  # no timer goes to a proxy
+        for check in (_check_hidden_rows, _check_alias, _check_failure_handlers)
+        for message in check(model)
+    ]
+
+
+def _check_hidden_rows(model: Any) -> Iterator[CheckMessage]:
+    """A delivery loads its row through the base manager."""
+    if (
+        not is_overridden(model, "timer_status")
+        and _hides_rows(model._default_manager)
+        and not _hides_rows(model._base_manager)
+    ):
+        yield Warning(
+            f"Its default manager, {model._default_manager.name!r}, hides rows, and their timers "
+            "still fire. A handler's save() may even bring a soft-deleted row back.",
+            hint="Define timer_status(). Return a word such as 'deleted' for a row whose timers "
+            "are to be discarded, and super().timer_status() for any other.",
+            obj=model,
+            id="statichart_timers.W501",
+        )
+
+
+def _hides_rows(manager: Any) -> bool:
+    try:
+        rows = manager.all()
+        rows.query.get_compiler(rows.db)  # django-safedelete adds its filter only now
+    except Exception:  # it may need a request, or a current tenant
+        return False
+    return bool(rows.query.where)
+
+
+def _check_alias(model: Any) -> Iterator[CheckMessage]:
+    if has_our_base(model, "TimedFSM") or not isinstance(model.timer_delivery, str):
+        return  # E209 reports the first, and a property can be asked only of a row
+    try:
+        config().delivery(model.timer_delivery)
+    except InvalidTimer as error:
+        yield Warning(
+            f"In timer_delivery, {error}",
+            hint="Add that entry, or name another. Until then, arming a timer raises.",
+            obj=model,
+            id="statichart_timers.W502",
+        )
+    except BadSetting:
+        pass  # E001 reports it
+
+
+def _check_failure_handlers(model: Any) -> Iterator[CheckMessage]:
+    if model.on_timer is not TimerHost.on_timer:
+        return  # it takes other events than those of its handlers
+    for event, method in failure_handlers_of(model).items():
+        if event not in handlers_of(model):
+            yield Warning(
+                f"{method}() is the failure handler of {event!r}, which has no @timer_handler.",
+                hint=f"Check its spelling. The model handles {sorted(handlers_of(model))}.",
+                obj=model,
+                id="statichart_timers.W503",
+            )
