@@ -202,3 +202,30 @@ def test_a_dropped_tenants_series_ends_and_its_functions_do_not_run():
         ["discarded", "discarded"],
         [],
     )
+
+
+def arm_three(tenant, event):
+    with tenant_context(tenant):
+        Order.objects.bulk_create(Order(pk=pk, note=f"{tenant}{pk}") for pk in (1, 2, 3))
+        TimerJob.objects.arm_many(Order.objects.all(), event, after="0s", delivery="bulk")
+
+
+def test_a_batch_handler_gets_one_tenants_rows_at_a_time(acme, globex):
+    arm_three(acme, "sweep"), arm_three(globex, "sweep")
+    with tenant_context(acme):
+        assert TimerJob.objects.cancel_many(Order.objects.filter(pk=3), "sweep") == 1
+    fire()
+    seen = [(note, *schemas) for notes, *schemas in sightings() for note in notes.split()]
+    assert sorted(seen) == [
+        (f"{schema}{pk}", schema, schema)
+        for schema, keys in [("acme", (1, 2)), ("globex", (1, 2, 3))]
+        for pk in keys
+    ]
+
+
+def test_each_member_of_a_batch_runs_in_its_own_schema_after_others_have_failed(acme, globex):
+    arm_three(acme, "go wrong"), arm_three(globex, "look")
+    fire()
+    assert sorted(sightings()) == [
+        (what, "globex", "globex") for what in ("callback", "delivery") for _ in range(3)
+    ]

@@ -25,6 +25,8 @@ DATABASE_ROUTERS = ["django_tenants.routers.TenantSyncRouter"]
 DATABASES = {"default": {"ENGINE": "django_tenants.postgresql_backend", "NAME": "tenants"}}
 MIDDLEWARE = ["django_tenants.middleware.main.TenantMainMiddleware", *MIDDLEWARE]  # noqa: F405
 ALLOWED_HOSTS = [".test"]
-STATICHART_TIMERS = {"DELIVERIES": {"hasty": {"TIMEOUT": 1, "MAX_ATTEMPTS": 1}}}
+STATICHART_TIMERS = {
+    "DELIVERIES": {"hasty": {"TIMEOUT": 1, "MAX_ATTEMPTS": 1}, "bulk": {"BATCH": 50}}
+}
 
 globals().update(json.loads(os.environ.get("TEST_SETTINGS", "{}")))

@@ -6,7 +6,7 @@ from statemachine import State, StateChart
 
 from statichart_timers.contrib.fsm import TimedFSM
 from statichart_timers.contrib.statemachine import ChartModel
-from statichart_timers.models import TimerHost, failure_handler, timer_handler
+from statichart_timers.models import TimerHost, batch_handler, failure_handler, timer_handler
 from tests.tenants.customers.models import note_schema
 
 
@@ -22,6 +22,10 @@ class Order(TimerHost, models.Model):
     def look(self, event):
         note_schema("delivery")
         transaction.on_commit(lambda: note_schema("callback"))
+
+    @batch_handler("sweep")
+    def sweep(cls, fired):
+        note_schema(" ".join(sorted(row.note for row, _ in fired)))
 
     @timer_handler("charge")
     def charge(self, event):
