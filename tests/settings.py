@@ -73,5 +73,7 @@ Q_CLUSTER = {
     "retry": 120,
 }
 STATICHART_TIMERS = {"DELIVERIES": {"script": {"BACKEND": "tests.apps.core.script.ScriptDelivery"}}}
+# Some test models name a delivery that only their own tests set up.
+SILENCED_SYSTEM_CHECKS = ["statichart_timers.W502"]
 
 globals().update(json.loads(os.environ.get("TEST_SETTINGS", "{}")))

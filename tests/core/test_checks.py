@@ -1,9 +1,9 @@
 import pytest
-from django.core.checks import run_checks
 from django.db import connection
 
 from tests.apps.core.script import ScriptDelivery
 from tests.settings import SQLITE_OPTIONS
+from tests.support.checks import check_messages
 from tests.support.processes import Command
 from tests.support.timers import deliveries, fire, fresh, scripted
 
@@ -11,7 +11,7 @@ BROKER = "statichart_timers.broker.TimerBroker"
 
 
 def messages():
-    found = run_checks(tags=["statichart_timers"])
+    found = check_messages()
     return [
         (each.id.removeprefix("statichart_timers."), f"{each.msg} {each.hint}") for each in found
     ]

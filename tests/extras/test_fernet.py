@@ -1,6 +1,5 @@
 import pytest
 from cryptography.fernet import Fernet
-from django.core.checks import run_checks
 from django.core.exceptions import ImproperlyConfigured
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +7,7 @@ from hypothesis import strategies as st
 from statichart_timers import CorruptPayload
 from statichart_timers.contrib.fernet import FernetCodec, reencrypt, timers_under_key
 from statichart_timers.models import TimerJob
+from tests.support.checks import check_messages
 from tests.support.timers import deliveries, fire, fresh, scripted, wait_for_state
 
 pytestmark = pytest.mark.django_db
@@ -173,6 +173,6 @@ def test_a_key_is_the_same_key_however_it_was_saved(form):
 )
 def test_bad_keys_are_a_check_error_that_does_not_show_them(use_keys, keys, text):
     use_keys(keys=keys)
-    [error] = run_checks(tags=["statichart_timers"])
+    [error] = check_messages()
     assert (error.id, text in error.msg) == ("statichart_timers.E002", True)
     assert NEW[:20] not in str(error)

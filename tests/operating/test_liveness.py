@@ -6,10 +6,10 @@ import subprocess
 import time
 
 import pytest
-from django.core.checks import run_checks
 from django.utils.timezone import localtime
 
 from statichart_timers.models import TimerJob
+from tests.support.checks import check_messages
 from tests.support.processes import ROOT
 from tests.support.timers import effect, scripted, wait_for_state
 from tests.support.waiting import wait_until
@@ -90,5 +90,5 @@ def test_a_file_that_cannot_be_written_is_logged_and_stops_no_timer(start_cluste
 )
 def test_a_wrong_setting_fails_a_system_check(settings, keys, check_id):
     settings.Q_CLUSTER = settings.Q_CLUSTER | keys
-    found = run_checks(tags=["statichart_timers"])
+    found = check_messages()
     assert [message.id for message in found] == [f"statichart_timers.{check_id}"]
