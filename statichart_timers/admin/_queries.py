@@ -11,11 +11,11 @@ from typing import Any
 
 from django.contrib.admin.views.main import ChangeList
 from django.core.paginator import Page, Paginator
-from django.db.models import Count, Q
+from django.db.models import Count
 from django.http import HttpRequest
 from django.utils.formats import number_format
 
-from .._core.states import FINISHED, INTERRUPTED, PENDING
+from .._core.states import FINISHED, INTERRUPTED, PENDING, READY
 from .._operating.figures import counted_as, ready
 from .._operating.times import for_display
 from ..models import TimerJob, TimerQuerySet
@@ -60,9 +60,10 @@ def tally_state(timers: TimerQuerySet, state: str) -> Tally:
     if state != State.SCHEDULED:
         return tally(in_state(timers, state))
     # Their index also holds available and retryable timers, which may be most of the table.
-    for most_read in (2 * MOST, 10 * MOST):
-        window = ready(timers).reverse().values("state")[: most_read + 1]
-        seen = window.aggregate(all=Count("*"), wanted=Count("state", filter=Q(state=state)))
+    in_index = timers.filter(state__in=READY).order_by("-queue", "-run_at").values("pk", "state")
+    for most_read in (2 * MOST, 5 * MOST):
+        window = in_index[: most_read + 1]
+        seen = window.aggregate(all=Count("*"), wanted=Count("state", filter=counted_as(state)))
         if seen["wanted"] > MOST or seen["all"] <= most_read:
             break
     return Tally(min(seen["wanted"], MOST), seen["wanted"] > MOST or seen["all"] > most_read)

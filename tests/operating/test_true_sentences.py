@@ -26,9 +26,11 @@ def test_a_dead_clusters_timer_is_late_everywhere_and_they_say_why(admin_client)
 def test_a_timer_with_a_late_cancel_is_in_no_figure_and_no_list_of_pending_ones(admin_client):
     timer("a", "executing", due_in=-600)
     TimerJob.objects.cancel("a", "t")
-    TimerJob.objects.update(state="retryable")
-    assert "Timers are on time" in words(admin_client.get(LIST))
-    for state in ("pending", "retryable"):
+    for state in ("scheduled", "retryable"):
+        TimerJob.objects.update(state=state)
+        shown = words(admin_client.get(LIST))
+        assert ("Timers are on time" in shown, f"0 {state}" in shown) == (True, True)
+        assert scopes(admin_client, state="pending") == []
         assert scopes(admin_client, state=state) == report("timers_list", "--state", state) == []
 
 
