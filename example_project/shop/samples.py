@@ -7,6 +7,8 @@ from django.core.management import call_command
 from django.db import transaction
 from django.db.models import F
 
+from example_project.billing.models import Subscription
+from example_project.support.models import Ticket
 from statichart_timers.models import TimerJob
 
 from .models import Order
@@ -21,6 +23,8 @@ def add_samples():
         for _ in range(120):
             _place(dice, dice.triangular(0, 60, 5))
         _add_trouble(dice)
+        Subscription.objects.create(email="customer@example.com", card="good", zone="Europe/Paris")
+        Ticket.objects.create(subject="The kettle leaks")
 
 
 def _place(dice, minutes):

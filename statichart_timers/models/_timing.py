@@ -62,7 +62,8 @@ class Timing:
         if due_at - now > MAX_DELAY:
             raise InvalidTimer(f"every must first be due within 100 years, not at {due_at}.")
         series = Series(rule, self.calendar, due_at)
-        if due_at < now and (second := series.following(due_at)) and second.occurrence < now:
+        second = series.following(due_at)  # this also refuses more time than a calendar has
+        if second and second.occurrence < now:
             raise InvalidTimer(
                 f"at is so old that the second occurrence, {second.occurrence}, has passed too. "
                 "To count from an old date and start after now, leave at out, and give that date "

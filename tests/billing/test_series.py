@@ -260,6 +260,7 @@ OFFICE = WorkingHours({"mon-fri": "09:00-17:00"}, tz="UTC")
         ({"after": "2d", "calendar": OFFICE}, "after"),
         ({"every": "2d", "calendar": OFFICE}, "every"),
         ({"every": Every("2d"), "calendar": OFFICE}, "every cannot be '2d'.*ambiguous"),
+        ({"after": "0s", "every": "300000h", "calendar": OFFICE}, "duration.*less working time"),
         ({"every": Every(days=2), "calendar": OFFICE}, "calendar cannot"),
         ({"every": Cron("@daily"), "calendar": OFFICE}, "calendar cannot"),
         ({"after": "1h", "calendar": "office"}, "calendar must be"),
