@@ -13,6 +13,7 @@ import os
 import sys
 import time
 import tracemalloc
+from contextlib import contextmanager
 
 import django
 from django.apps import apps
@@ -104,10 +105,9 @@ def measure(step):
         tracemalloc.stop()
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    rows = parser.parse_args().rows
+@contextmanager
+def own_database():
+    """Start a PostgreSQL, and set Django up on it with the tests' apps."""
     with PostgreSQL(durable=True) as server:
         database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", **server.address}
         os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
@@ -115,9 +115,17 @@ def main():
         django.setup()
         call_command("migrate", "auth", verbosity=0)
         call_command("migrate", run_syncdb=True, verbosity=0)
+        yield
+        connection.close()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    rows = parser.parse_args().rows
+    with own_database():
         fill(rows)
         results = {name: measure(step) for name, step in steps().items()}
-        connection.close()
     title = f"{rows:,} timers, {rows // ROWS_PER_MACHINE:,} machines"
     print(f"{title:40} {'seconds':>9} {'MB':>9}")
     for name, (seconds, megabytes) in results.items():

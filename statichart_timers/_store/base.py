@@ -45,6 +45,7 @@ class Arming(NamedTuple):
     scope: str
     due_at: datetime
     extras: dict[str, Any] | None
+    payload: bytes | None = None  # in place of the one that they share
 
 
 def chosen_columns(job_id: int, now: datetime, delay_ms: int) -> Row:
@@ -177,8 +178,9 @@ class Store(ABC):
     ) -> tuple[list[int], list[int]]:
         """`arm` in each of these distinct scopes. Return the armed and the cancelled ids."""
         armed, cancelled = [], []
-        for scope, due_at, extras in armings:
-            row, ids = self.arm(timer._replace(scope=scope), due_at, once, extras)
+        for scope, due_at, extras, payload in armings:
+            own = timer._replace(scope=scope, payload=payload or timer.payload)
+            row, ids = self.arm(own, due_at, once, extras)
             armed += [row["id"]] if row else []
             cancelled += ids
         return armed, cancelled

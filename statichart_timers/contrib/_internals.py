@@ -8,17 +8,23 @@ from .._operating.renaming import move_scopes
 from .._operating.search import scope_starts_with
 from .._payload import envelope, tagged_json
 from .._payload.plain_values import plain_value
+from .._store import store_for
+from .._store.base import Arming
 from .._worker.reporting import report_error
 from ..models import _tenancy as tenancy
+from ..models._bulk import arm_each_once, new_arming
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
+from ..models._scopes import scope_maker
 from ..models._timing import Timing, checked_at
 from ..schedules._stored import anchored
 
 __all__ = [
+    "Arming",
     "BadSetting",
     "Skipped",
     "Timing",
     "anchored",
+    "arm_each_once",
     "call_handler",
     "checked_at",
     "config",
@@ -27,10 +33,13 @@ __all__ = [
     "handlers_of",
     "logger",
     "move_scopes",
+    "new_arming",
     "parse_offset",
     "plain_value",
     "report_error",
+    "scope_maker",
     "scope_starts_with",
+    "store_for",
     "tagged_json",
     "tenancy",
 ]

@@ -10,9 +10,11 @@ from django.db import models, transaction
 from .. import signals
 from .._conf import config
 from .._core.errors import InvalidTimer
+from .._core.limits import checked_name
 from .._payload import envelope
 from .._store import store_for
 from .._store.base import Arming, NewTimer
+from ._arguments import timer_to_arm
 from ._extras import Extras
 from ._signals import send_cancelled, send_for_ids
 from ._targets import Target, in_chunks, is_expression
@@ -71,6 +73,27 @@ def cancel_many(timers: models.Manager[Any], targets: Iterable[Any], send_id: st
             send_cancelled(timers, cancelled)
             count += len(cancelled)
     return count
+
+
+def new_arming(
+    scope: str, timing: Timing, now: datetime, data: object, caller_context: object
+) -> Arming:
+    """One timer for `arm_each_once`, with a time and a payload of its own."""
+    payload = envelope.pack(data, caller_context, config().codec)
+    if not timing.is_plain:
+        payload = envelope.as_version_2(payload)
+    return Arming(checked_name("scope", scope), *_first(timing, now), payload)
+
+
+def arm_each_once(
+    timers: models.Manager[Any], event: str, delivery: str, armings: list[Arming]
+) -> int:
+    """Arm those whose scope has no timer of `event` yet, and return how many."""
+    template = timer_to_arm("-", event, None, None, None, delivery)
+    with transaction.atomic(timers.db, savepoint=False):
+        armed, _ = store_for(timers.db).arm_many(template, armings, True)
+        send_for_ids(signals.timer_scheduled, timers, armed)
+    return len(armed)
 
 
 def _first(timing: Timing, now: datetime) -> tuple[datetime, dict[str, Any] | None]:

@@ -4,14 +4,17 @@ from io import StringIO
 
 import pytest
 from django.core.management import CommandError, call_command
-from django.db import transaction
+from django.db import connection, transaction
+from django.test.utils import CaptureQueriesContext
 
+from benchmarks import backfill as benchmark
 from statichart_timers.models import TimerJob
+from statichart_timers.signals import timer_scheduled
 from statichart_timers.testing import TimerClock
 from tests.apps.fsm.models import Booking, Charge, Coupon, Door, Dunning, GiftCard, Invoice, Trial
 from tests.support.timers import in_thread, together, wait_for_lock_waiter
 
-from .rows import outcomes, pending
+from .rows import outcomes, pending, receiving
 
 pytestmark = pytest.mark.django_db
 
@@ -179,3 +182,34 @@ def test_a_row_that_leaves_its_state_during_the_run_gets_no_timer():
         run = in_thread(report, "fsm.Invoice")
         wait_for_lock_waiter()
     assert (run.result(30)["armed"], TimerJob.objects.count()) == (0, 0)
+
+
+@pytest.mark.postgresql
+@pytest.mark.parametrize("arguments", benchmark.CASES.values(), ids=benchmark.CASES)
+def test_a_chunk_takes_a_few_queries_however_many_rows_it_has(arguments):
+    benchmark.fill(600)
+    with CaptureQueriesContext(connection) as queries:
+        assert benchmark.backfill(arguments) == 600
+    assert len(queries) < 40
+
+
+def test_it_stores_and_signals_what_a_save_would(
+    timer_clock, monkeypatch, django_capture_on_commit_callbacks
+):
+    def armed():
+        jobs = TimerJob.objects.order_by("scope")
+        return list(jobs.values("scope", "send_id", "due_at", "delay_ms", "delivery", "payload"))
+
+    monkeypatch.setattr(Trial, "timer_delivery", "script")
+    monkeypatch.setattr(Trial, "timer_caller_context", lambda row: {"row": row.pk})
+    for days in (1, 2):
+        Trial.objects.create(ends_at=timer_clock.now() + days * DAY)
+    by_save, signalled = armed(), []
+    TimerJob.objects.all().delete()
+    with (
+        receiving(timer_scheduled, lambda job, **_: signalled.append(job.scope), None),
+        django_capture_on_commit_callbacks(execute=True),
+    ):
+        backfill("fsm.Trial")
+    assert armed() == by_save
+    assert sorted(signalled) == [job["scope"] for job in by_save]

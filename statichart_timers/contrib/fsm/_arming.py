@@ -13,15 +13,20 @@ from ._rows import TimedRow
 
 
 def arm(row: TimedRow, timed: TimedTransition, values: Values, **options: Any) -> TimerJob:
-    data = {"version": 1, "state": plain_state(values[timed.field])}
-    if timed.date_key:
-        data["at"] = values[timed.date_key]
     return row.timers.arm(
         timed.name,
-        data=data,
+        data=timer_data(timed, values),
         caller_context=row.timer_caller_context(),
         **not_negative(options),
     )
+
+
+def timer_data(timed: TimedTransition, values: Values) -> dict[str, Any]:
+    """The state and the date that a timer is armed for. This is a stored format."""
+    data = {"version": 1, "state": plain_state(values[timed.field])}
+    if timed.date_key:
+        data["at"] = values[timed.date_key]
+    return data
 
 
 def not_negative(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -35,7 +40,7 @@ def is_overdue(arguments: dict[str, Any]) -> bool:
 
 
 def armed_with(data: Any) -> dict[str, Any]:
-    """What `arm` stored in a timer. It is empty for a timer that the host armed by hand."""
+    """A timer's `timer_data`. It is empty for a timer that the host armed by hand."""
     return data if isinstance(data, dict) and data.get("version") == 1 else {}
 
 

@@ -1,9 +1,10 @@
 """Arming the rows that no `save()` has armed."""
 
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.apps import apps
 from django.db import models, router, transaction
@@ -12,9 +13,18 @@ from django_fsm import ANY_OTHER_STATE, ANY_STATE
 
 from ... import InvalidTimer
 from ...models import TimerJob
-from .._internals import Timing, anchored
+from .._internals import (
+    Arming,
+    Timing,
+    anchored,
+    arm_each_once,
+    config,
+    new_arming,
+    scope_maker,
+    store_for,
+)
 from . import _arming, _rows
-from ._machine import TimedTransition, machine_of
+from ._machine import TimedTransition, Values, machine_of
 from ._model import TimedFSM
 
 
@@ -27,6 +37,11 @@ class Counts:
     had_timer: int = 0
     no_deadline: int = 0
     refused: int = 0
+
+
+class _Unarmed(NamedTuple):
+    scope: str
+    events: list[str]
 
 
 class Backfill:
@@ -45,7 +60,7 @@ class Backfill:
         self.model = model
         self.counts = {event: Counts() for event in events}
         self._machine = machine_of(model)
-        self._timers = TimerJob.objects.using(timers_database)
+        self._timers = TimerJob.objects.db_manager(timers_database)
         self._since_field = since_field
         self._dry_run = dry_run
         self._on_refusal = on_refusal
@@ -54,19 +69,18 @@ class Backfill:
         self.rows = self._candidates(router.db_for_write(model) if usual else timers_database)
 
     def run(self, chunk_size: int, advance: Callable[[int], None]) -> None:
-        remaining = self.rows
+        # Only the rows that lack a timer are loaded whole, and locked.
+        remaining = states = self.rows.values("pk", *self._machine.fields)
         while chunk := list(remaining[:chunk_size]):
-            unarmed = self._unarmed(chunk)
-            if self._dry_run:
-                for row in chunk:
-                    self._arm(row, unarmed.get(row.pk, ()))
-            elif unarmed:
-                with transaction.atomic(self.rows.db):
-                    # Read again under the lock, since a row may have left its state by now.
-                    for row in _rows.locked(self.rows.filter(pk__in=list(unarmed))):
-                        self._arm(row, unarmed[row.pk])
+            if unarmed := self._unarmed(chunk):
+                rows = self.rows.filter(pk__in=list(unarmed))
+                if self._dry_run:
+                    self._arm(list(rows), unarmed)
+                else:
+                    with transaction.atomic(rows.db):
+                        self._arm(list(_rows.locked(rows)), unarmed)
             advance(len(chunk))
-            remaining = self.rows.filter(pk__gt=chunk[-1].pk)
+            remaining = states.filter(pk__gt=chunk[-1]["pk"])
 
     def _candidates(self, database: str) -> models.QuerySet[Any]:
         timed = [each for each in self._machine.timed if each.name in self.counts]
@@ -79,48 +93,63 @@ class Backfill:
             rows = rows.filter(~Exists(child))
         return rows
 
-    def _unarmed(self, chunk: list[TimedFSM]) -> dict[Any, list[str]]:
+    def _unarmed(self, chunk: Sequence[Values]) -> dict[Any, _Unarmed]:
         """By primary key, the events under which no timer is stored, in whatever state."""
-        timers = self._timers.filter(scope__in=[row.timer_scope for row in chunk])
+        scope_of = scope_maker(self.model, self.rows.db)
+        scopes = [scope_of(states["pk"]) for states in chunk]
+        timers = self._timers.filter(scope__in=scopes)
         stored = set(timers.values_list("scope", "send_id").distinct())
-        unarmed: dict[Any, list[str]] = {}
-        for row in chunk:
-            for event in self._machine.timed_in(_rows.loaded_values(row)):
+        unarmed: dict[Any, _Unarmed] = {}
+        for states, scope in zip(chunk, scopes, strict=True):
+            for event in self._machine.timed_in(states):
                 if event not in self.counts:
                     continue
-                if (row.timer_scope, event) in stored:
+                if (scope, event) in stored:
                     self.counts[event].had_timer += 1
                 else:
-                    unarmed.setdefault(row.pk, []).append(event)
+                    unarmed.setdefault(states["pk"], _Unarmed(scope, [])).events.append(event)
         return unarmed
 
-    def _arm(self, row: TimedFSM, events: Collection[str]) -> None:
-        for event, timed in self._machine.timed_in(_rows.loaded_values(row)).items():
-            if event in events:
-                try:
-                    self._arm_one(row, timed, self.counts[event])
-                except InvalidTimer as error:
-                    self.counts[event].refused += 1
-                    self._on_refusal(f"{row.timer_scope} got no {event} timer: {error}")
-                except Exception as error:
-                    error.add_note(f"While arming {event!r} for {row.timer_scope!r}.")
-                    raise
+    def _arm(self, rows: list[TimedFSM], unarmed: dict[Any, _Unarmed]) -> None:
+        """Work out each row's timers, and store them with one statement for each kind."""
+        now = store_for(self._timers.db).now()  # after the wait for the rows' locks
+        kinds: dict[tuple[str, str, bool], list[Arming]] = defaultdict(list)
+        for row in rows:
+            scope, events = unarmed[row.pk]
+            values = _rows.loaded_values(row)  # its state may have changed since the first read
+            for event, timed in self._machine.timed_in(values).items():
+                if event in events and (arming := self._arming(row, scope, timed, values, now)):
+                    kinds[event, row.timer_delivery, arming.due_at <= now].append(arming)
+        for (event, delivery, is_due), armings in kinds.items():
+            armed = len(armings)
+            if not self._dry_run:
+                armed = arm_each_once(self._timers, event, delivery, armings)
+            self.counts[event].armed += armed
+            self.counts[event].due_at_once += armed if is_due else 0
+            self.counts[event].had_timer += len(armings) - armed  # armed by someone else just now
 
-    def _arm_one(self, row: TimedFSM, timed: TimedTransition, counts: Counts) -> None:
-        values = timed.with_date(row, _rows.loaded_values(row))
-        if not (arguments := timed.arguments(row, values)):
-            counts.no_deadline += 1
-            return
-        now = datetime.now(UTC)
-        if self._since_field and (since := getattr(row, self._since_field)):
-            arguments = _counted_from(since, arguments, now)
-        # Worked out here too, so that a dry run refuses the same rows.
-        due, _series = Timing(**_arming.not_negative(arguments)).first(now)
-        if not self._dry_run and _arming.arm(row, timed, values, once=True, **arguments).conflict:
-            counts.had_timer += 1
-            return
-        counts.armed += 1
-        counts.due_at_once += due <= now
+    def _arming(
+        self, row: TimedFSM, scope: str, timed: TimedTransition, values: Values, now: datetime
+    ) -> Arming | None:
+        """The row's timer. If it gets none, count why."""
+        try:
+            values = timed.with_date(row, values)
+            if not (arguments := timed.arguments(row, values)):
+                self.counts[timed.name].no_deadline += 1
+                return None
+            if self._since_field and (since := getattr(row, self._since_field)):
+                arguments = _counted_from(since, arguments, now)
+            config().delivery(row.timer_delivery)  # refuses an unknown one
+            timing = Timing(**_arming.not_negative(arguments))
+            data = _arming.timer_data(timed, values)
+            return new_arming(scope, timing, now, data, row.timer_caller_context())
+        except InvalidTimer as error:
+            self.counts[timed.name].refused += 1
+            self._on_refusal(f"{scope} got no {timed.name} timer: {error}")
+            return None
+        except Exception as error:
+            error.add_note(f"While arming {timed.name!r} for {scope!r}.")
+            raise
 
 
 def timed_models() -> list[type[TimedFSM]]:

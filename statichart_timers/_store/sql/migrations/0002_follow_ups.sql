@@ -183,7 +183,8 @@ DECLARE
 BEGIN
     WITH wanted AS MATERIALIZED (
         SELECT statichart_timers_next_id() AS id, timer ->> 0 AS scope,
-            (timer ->> 1)::timestamptz AS due_at, nullif(timer -> 2, 'null') AS extras
+            (timer ->> 1)::timestamptz AS due_at, nullif(timer -> 2, 'null') AS extras,
+            coalesce((timer ->> 3)::bytea, p_payload) AS payload
         FROM jsonb_array_elements(p_timers) AS timer
         WHERE NOT p_once OR statichart_timers_newest(timer ->> 0, p_send_id, NULL) IS NULL
     ), armed AS (
@@ -192,13 +193,13 @@ BEGIN
             payload, created_at, due_at, run_at, extras, chain_id)
         SELECT id, scope, 9007199254740992 + id, p_send_id, p_event, p_queue, p_delivery, p_timeout,
             greatest(0, ceil(date_part('epoch', due_at - v_now) * 1000)), p_id_from_author,
-            p_payload, v_now, due_at, due_at, extras,
+            payload, v_now, due_at, due_at, extras,
             CASE WHEN extras ? 'series' THEN 9007199254740992 + id END
         FROM wanted ORDER BY scope COLLATE "C"  -- so that two callers cannot deadlock here
         ON CONFLICT (scope, send_id)
             WHERE ordinal > 9007199254740992 AND attempted_at IS NULL AND finished_at IS NULL
         DO UPDATE SET event = p_event, queue = p_queue, delivery = p_delivery, timeout = p_timeout,
-            delay_ms = excluded.delay_ms, payload = p_payload, due_at = excluded.due_at,
+            delay_ms = excluded.delay_ms, payload = excluded.payload, due_at = excluded.due_at,
             run_at = excluded.due_at, extras = excluded.extras, chain_id = excluded.chain_id,
             state = CASE stored.state WHEN 'suspended' THEN 'suspended' ELSE 'scheduled' END,
             suspended_at = CASE stored.state WHEN 'suspended' THEN v_now END
