@@ -232,7 +232,12 @@ BEGIN
             (timer ->> 1)::timestamptz AS due_at, nullif(timer -> 2, 'null') AS extras,
             coalesce((timer ->> 3)::bytea, p_payload) AS payload
         FROM jsonb_array_elements(p_timers) AS timer
-        WHERE NOT p_once OR statichart_timers_newest(timer ->> 0, p_send_id, NULL) IS NULL
+        -- The two lookups of `statichart_timers_newest`, since a call for each row is slow.
+        WHERE NOT p_once OR coalesce(
+            (SELECT true FROM statichart_timers_timerjob WHERE finished_at IS NOT NULL
+                AND substring(scope, 1) = timer ->> 0 AND send_id = p_send_id LIMIT 1),
+            (SELECT true FROM statichart_timers_timerjob WHERE finished_at IS NULL
+                AND substring(scope, 1) = timer ->> 0 AND send_id = p_send_id LIMIT 1)) IS NULL
     ), armed AS (
         INSERT INTO statichart_timers_timerjob AS stored (
             id, scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author,
@@ -258,7 +263,12 @@ BEGIN
         WITH taken_back AS (
             DELETE FROM statichart_timers_timerjob WHERE id = ANY (ARRAY(
                 SELECT id FROM unnest(armed_ids, v_scopes) AS armed (id, scope)
-                WHERE statichart_timers_newest(scope, p_send_id, id) IS NOT NULL))
+                WHERE coalesce(
+                    (SELECT true FROM statichart_timers_timerjob WHERE finished_at IS NOT NULL
+                        AND substring(scope, 1) = armed.scope AND send_id = p_send_id LIMIT 1),
+                    (SELECT true FROM statichart_timers_timerjob WHERE finished_at IS NULL
+                        AND substring(scope, 1) = armed.scope AND send_id = p_send_id
+                        AND id <> armed.id LIMIT 1))))
             RETURNING id)
         SELECT array_agg(id) INTO armed_ids
         FROM unnest(armed_ids) AS id WHERE id NOT IN (SELECT id FROM taken_back);
