@@ -38,7 +38,7 @@ _ARMED = (
 )
 _RECORDED = (
     *("state", "attempts", "run_at", "finished_at", "discard_status", "last_error"),
-    *("dismissed_at", "superseded"),
+    *("dismissed_at", "superseded", "resumed_at"),
 )
 _CLAIM_LOST = "TM001"  # the SQLSTATE that statichart_timers_record_v2 raises
 

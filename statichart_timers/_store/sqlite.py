@@ -233,6 +233,7 @@ class SQLiteStore(Store):
                 "finished_at": now if result.state in FINISHED else None,
                 "discard_status": result.discard_status,
                 "last_error": result.error or job["last_error"],
+                "resumed_at": job["resumed_at"],
             }
             if result.delay_ms is not None:
                 changes["run_at"] = clock.for_host(utc + _milliseconds(result.delay_ms))

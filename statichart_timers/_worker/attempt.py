@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from django.db import Error as DatabaseError
+from django.db.transaction import atomic
 
 from .._core.log import logger
 from .._store.base import ClaimLost, Row, Store, Sweep
@@ -101,7 +102,8 @@ def _record_afresh(store: Store, attempts: list[Attempt]) -> list[Attempt]:
     recorded = []
     for attempt in attempts:
         try:
-            attempt.callbacks = results.record(store, attempt.job, attempt.result)
+            with atomic(store.connection.alias):
+                attempt.callbacks = results.record(store, attempt.job, attempt.result)
             recorded.append(attempt)
         except (DatabaseError, ClaimLost) as error:
             reporting.report_error(

@@ -1,5 +1,7 @@
 """The timer that follows one that has ended: the next of its series, or its failure step."""
 
+from django.db.models import F
+
 from .._core.log import logger
 from .._core.retry import Failure
 from .._payload import envelope
@@ -33,3 +35,21 @@ def after_failure(job: TimerJob, failure: Failure, has_step: bool) -> FollowUp |
     except Exception:
         logger.exception("The series of %s cannot go on until that timer is retried.", job)
         return None
+
+
+def skip_suspension(job: TimerJob, follow_up_id: int) -> int | None:
+    """Correct the follow-up of a timer that was suspended and resumed during its attempt.
+
+    That follow-up was worked out from the series as it was claimed, without this suspension.
+    Return its id, or `None` if the series has nothing left.
+    """
+    job.refresh_from_db(fields=["extras"])
+    stored = TimerJob.objects.using(job._state.db).filter(pk=follow_up_id)
+    failure = stored.get().failure
+    follow_up = after_failure(job, failure, has_step=True) if failure else successor(job)
+    if follow_up is None:
+        stored.delete()
+        return None
+    due_at = follow_up.due_at or F("due_at")
+    stored.update(extras=follow_up.extras, due_at=due_at, run_at=due_at)
+    return follow_up_id

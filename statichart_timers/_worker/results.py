@@ -80,8 +80,11 @@ def record(store: Store, job: TimerJob, result: AttemptResult) -> list[Callback]
 def apply(job: TimerJob, changes: Row) -> list[Callback]:
     """Write a recorded result to `job`. Return what has to run after the commit."""
     follow_up_id = changes.pop("follow_up_id", None)
+    was_resumed = changes.get("resumed_at", job.resumed_at) != job.resumed_at
     # Not `claim` or `chain_id`: if the commit is refused, they are needed to record that.
     job.__dict__.update(changes)
+    if follow_up_id and was_resumed:
+        follow_up_id = follow_ups.skip_suspension(job, follow_up_id)
     if follow_up_id and signals.timer_scheduled.receivers:
         follow_up = TimerJob.objects.using(job._state.db).get(pk=follow_up_id)
         return [partial(send_on_commit, signals.timer_scheduled, follow_up)]

@@ -11,6 +11,7 @@ from django_q.brokers.orm import ORM
 from django_q.conf import Conf
 
 from statichart_timers.broker import TimerBrokerMixin
+from statichart_timers.signals import timer_failed
 from tests.apps.core.models import Effect
 
 RECORD = "tests.apps.core.tasks.record"
@@ -43,6 +44,16 @@ class WithReceivers(TimerBrokerMixin, ORM):
 class DyingUnderTheGuardsLock(TimerBrokerMixin, ORM):
     def ping(self):
         signals.post_execute_in_worker.connect(die_if_asked)
+
+
+def die_after_a_failure(job, **_):
+    print("Dying after a failure", flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+class DyingAfterAFailure(TimerBrokerMixin, ORM):
+    def ping(self):
+        timer_failed.connect(die_after_a_failure)
 
 
 class SlowORM(ORM):

@@ -25,6 +25,11 @@ class Script(ScriptDelivery):
     def timers_of(self, pk, call, options):
         getattr(Coupon(pk=pk).timers, call)(current_timer().send_id, **options)
 
+    def in_batch(self, name, *arguments):
+        """`current_timer()` is `None` in a batch handler that has several timers."""
+        job = current_timer()
+        return getattr(self, name)(*arguments) if job is None or job._is_in_batch else None
+
     def dangle(self):
         Coupon.objects.create(parent_id=10**9)
 

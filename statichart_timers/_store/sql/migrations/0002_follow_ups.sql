@@ -138,12 +138,17 @@ DECLARE
     v_chain_ids bigint[];
     v_failed_ids bigint[];
 BEGIN
+    -- Bulk calls lock timers in one order, so that two of them do not deadlock. It is also the order
+    -- of integer and UUID keys, in which a queryset gives its chunks.
     SELECT array_agg(id), array_agg(coalesce(chain_id, id)),
         array_agg(id) FILTER (WHERE state = 'failed'),
         array_agg(scope::text)
             FILTER (WHERE state IN ('suspended', 'executing') AND suspended_at IS NOT NULL)
     INTO v_ids, v_chain_ids, v_failed_ids, suspended_scopes
-    FROM jsonb_array_elements(p_scopes) AS target, LATERAL (
+    FROM (
+        SELECT target FROM jsonb_array_elements(p_scopes) AS target
+        ORDER BY length(target ->> 0), (target ->> 0) COLLATE "C"
+    ) AS targets, LATERAL (
         SELECT id, scope, state, chain_id, suspended_at FROM statichart_timers_timerjob AS job
         WHERE substring(scope, 1) = target ->> 0 AND send_id = p_send_id
             AND (finished_at IS NULL OR (state = 'failed' AND NOT superseded))
@@ -160,7 +165,11 @@ BEGIN
     WITH cancelled AS (
         UPDATE statichart_timers_timerjob
         SET state = 'cancelled', finished_at = coalesce(p_now, statement_timestamp())
-        WHERE id = ANY (v_ids) AND concat(state) IN ('scheduled', 'available', 'retryable', 'suspended')
+        WHERE id = ANY (ARRAY(
+            SELECT pending.id FROM unnest(v_ids) AS seen_id, LATERAL (
+                SELECT id FROM statichart_timers_timerjob WHERE id = seen_id
+                    AND concat(state) IN ('scheduled', 'available', 'retryable', 'suspended')
+                FOR NO KEY UPDATE) AS pending))
         RETURNING id)
     SELECT array_agg(id) INTO cancelled_ids FROM cancelled;
     INSERT INTO statichart_timers_latecancel (job_id, chain_id)
@@ -200,7 +209,7 @@ BEGIN
             greatest(0, ceil(date_part('epoch', due_at - v_now) * 1000)), p_id_from_author,
             payload, v_now, due_at, due_at, extras,
             CASE WHEN extras ? 'series' THEN 9007199254740992 + id END
-        FROM wanted ORDER BY scope COLLATE "C"  -- so that two callers cannot deadlock here
+        FROM wanted ORDER BY length(scope), scope COLLATE "C"  -- see statichart_timers_cancel_many
         ON CONFLICT (scope, send_id)
             WHERE ordinal > 9007199254740992 AND attempted_at IS NULL AND finished_at IS NULL
         DO UPDATE SET event = p_event, queue = p_queue, delivery = p_delivery, timeout = p_timeout,
@@ -459,7 +468,7 @@ END $$;
 CREATE OR REPLACE FUNCTION statichart_timers_record_delivered(
     p_ids bigint[], p_claim bigint, p_now timestamptz, OUT recorded int, OUT finished timestamptz
 ) LANGUAGE plpgsql SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
-SET plan_cache_mode = force_generic_plan AS $$
+SET plan_cache_mode = force_generic_plan SET lock_timeout = '500ms' AS $$
 BEGIN
     finished := coalesce(p_now, statement_timestamp());
     UPDATE statichart_timers_timerjob SET state = 'delivered', claim = NULL, finished_at = finished
@@ -469,7 +478,8 @@ END $$;
 
 
 CREATE OR REPLACE FUNCTION statichart_timers_record_many(p_results jsonb, p_now timestamptz)
-RETURNS TABLE (job statichart_timers_timerjob, follow_up_id bigint) LANGUAGE sql AS $$
+RETURNS TABLE (job statichart_timers_timerjob, follow_up_id bigint)
+LANGUAGE sql SET lock_timeout = '500ms' AS $$
     SELECT recorded.* FROM jsonb_to_recordset(p_results) AS given (
         id bigint, claim bigint, state text, chain_id bigint, delay_ms bigint, refund boolean,
         discard_status text, error text, dismiss boolean, next_extras text, next_due_at timestamptz,
