@@ -1,14 +1,18 @@
 """Promise 18: a batch keeps every promise that a row can see."""
 
+from datetime import timedelta
+
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
+from django.utils import timezone
 
 from statichart_timers import Delivered, current_timer, signals
 from statichart_timers._conf import config
 from statichart_timers._worker import batch
 from statichart_timers.deliveries import ModelDelivery
 from statichart_timers.models import TimerJob
+from tests.apps.charts.models import Checkout
 from tests.apps.coupons.models import Coupon
 from tests.apps.plans.functions import nudge
 from tests.apps.plans.models import Entry, Plan
@@ -182,6 +186,36 @@ def test_a_scopes_earlier_timer_of_another_delivery_goes_first():
     assert calls() == [[1], [2], [2]]
 
 
+def test_a_timer_that_has_failed_stays_out_of_batches():
+    due("many")
+    second = timers.filter(scope=Coupon(pk=2).timer_scope)
+    second.update(state="retryable", attempts=1, attempted_at=timezone.now())
+    fire()
+    assert calls() == [[1, 3], [2]]
+
+
+def test_a_batch_has_one_timeout():
+    due("many")
+    timers.filter(scope=Coupon(pk=2).timer_scope).update(timeout=900)
+    fire()
+    assert calls() == [[1, 3], [2]]
+
+
+def test_the_members_of_a_lost_batch_run_again_alone_and_spend_nothing():
+    due("many")
+    long_ago = timezone.now() - timedelta(minutes=1)
+    timers.update(state="executing", claim=-7, attempts=1, attempted_at=long_ago)
+    fire()
+    assert (calls(), outcomes()) == ([[1], [2], [3]], [DONE] * 3)
+
+
+def test_a_handler_that_changes_its_own_claim_commits_nothing(transactional_db):
+    steal = ["sql", "UPDATE statichart_timers_timerjob SET claim = 7"]
+    due("many", [steal], count=1)
+    fire()
+    assert (hits(), outcomes()) == ([0], [("retryable", 1)])
+
+
 def test_a_slow_batch_hands_the_rest_back_and_then_claims_fewer(monkeypatch):
     monkeypatch.setattr(batch, "LONGEST", 0)
     seen = executing_during(monkeypatch)
@@ -196,6 +230,25 @@ def test_a_batch_has_few_enough_savepoints_for_postgresql(settings, monkeypatch)
     due("one", count=65)
     fire()
     assert seen == [65] * 30 + [30] * 30 + [5] * 5
+
+
+def test_charts_share_a_batch_and_one_sees_the_step_that_an_earlier_one_caused(
+    timer_clock, monkeypatch
+):
+    monkeypatch.setattr(Checkout, "timer_delivery", "bulk")
+    first, paid, last = (Checkout.objects.create() for _ in range(3))
+    seen, on_timer = [], Checkout.on_timer
+
+    def pay_for_the_second(row, event):
+        seen.append(timers.filter(state="executing").count())
+        if row == first:
+            paid.send("pay")
+        return on_timer(row, event)
+
+    monkeypatch.setattr(Checkout, "on_timer", pay_for_the_second)
+    timer_clock.advance("60s")
+    states = [Checkout.objects.get(pk=row.pk).active_states for row in (first, paid, last)]
+    assert (seen, states) == ([3, 3], [{"expired"}, {"paid"}, {"expired"}])
 
 
 def test_series_failure_steps_and_functions_share_a_batch(timer_clock, settings):

@@ -43,7 +43,7 @@ def test_batches_go_through_pgbouncer_and_survive_a_timeout_in_a_query(
     settings.STATICHART_TIMERS = bulk(TIMEOUT=3, MAX_ATTEMPTS=1)
     due("one", None, [["sql", "SELECT pg_sleep(60)"]], count=30)
     TimerJob.objects.arm_many(
-        Coupon.objects.filter(pk__gt=2), "many", after="0s", every=Every("1ms", times=2)
+        Coupon.objects.filter(pk__gt=2), "many", after="0s", every=Every("1s", times=2)
     )
     start_cluster(database={"PORT": pgbouncer.port})
     wait_for_all()

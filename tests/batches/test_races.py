@@ -288,3 +288,12 @@ def test_reschedule_leaves_running_members_alone_and_a_batch_leaves_moved_timers
         in_thread(fire).result(30)
     fire()
     assert (hits(), timers.pending().count()) == ([1] * 10 + [0] * 2, 2)
+
+
+def test_a_busy_scope_keeps_no_batch_from_forming(gate):
+    Coupon.objects.create(pk=9).timers.arm("one", after="0s", data=[gate.step])
+    with attempt_held_at(gate):
+        due("many")
+        Coupon(pk=9).timers.arm("many", after="0s")
+        in_thread(fire).result(30)
+    assert [1, 2, 3] in calls()

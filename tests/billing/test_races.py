@@ -320,3 +320,11 @@ def test_an_attempt_that_has_lost_its_claim_stores_no_follow_up(plan, gate):
     with attempt_held_at(gate):
         timers.filter(pk=job.pk).update(claim=F("claim") - 1)  # as if another worker had it now
     assert (states(plan), entries()) == (["executing"], [])
+
+
+@pytest.mark.parametrize("call", ["cancel", "cancel_many", "cancel_pending"])
+def test_a_second_cancel_does_not_count_what_a_late_one_has_reached(plan, gate, call):
+    arm_gated(plan, gate)
+    with Caller() as caller, attempt_held_at(gate):
+        caller.do(plan.timers.cancel, "t")
+    assert (states(plan), LATE_CALLS[call](plan)) == (["delivered", "scheduled"], 0)

@@ -4,11 +4,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from cryptography.fernet import Fernet
+from django.db.models import F
 
 from statichart_timers import InvalidTimer
 from statichart_timers._store import clock as database_clock
 from statichart_timers.contrib.fernet import reencrypt, timers_under_key
 from statichart_timers.models import TimerJob
+from statichart_timers.models._late_cancel import LateCancel
 from statichart_timers.schedules import Cron, Every, WorkingHours
 from tests.apps.plans.models import Plan
 from tests.support.timers import fire, fresh
@@ -184,6 +186,23 @@ def test_a_handler_can_suspend_its_own_series(clock, plan, monkeypatch):
     monkeypatch.setattr(Plan, "handle", lambda row, _: row.timers.suspend("renew") and None)
     clock.advance("1d")
     assert states(plan) == ["delivered", "suspended"]
+
+
+def test_a_suspension_carries_to_the_next_try_of_a_lost_occurrence(db, plan):
+    plan.timers.arm("renew", after="0s", every="1h")
+    plan.timers.all().update(
+        state="executing", claim=7, attempts=1, attempted_at=F("due_at") - timedelta(minutes=1)
+    )
+    assert plan.timers.suspend("renew") == 1
+    fire()
+    assert (states(plan), entries()) == (["suspended"], [])
+
+
+def test_an_occurrence_that_a_late_cancel_has_reached_is_not_started(clock, plan):
+    job = plan.timers.arm("renew", every="1h")
+    LateCancel.objects.create(job_id=0, chain_id=job.chain_id)
+    clock.advance("1d")
+    assert (states(plan), entries()) == (["cancelled"], [])
 
 
 @pytest.mark.parametrize("move", [{"by": "-30m"}, {"at": january(7, 9, 30)}])

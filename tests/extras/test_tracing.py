@@ -10,7 +10,10 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from statichart_timers.contrib.opentelemetry import TracingMixin, trace_context
 from tests.apps.core.models import Device
 from tests.apps.core.script import ScriptDelivery
+from tests.apps.coupons.models import Coupon
 from tests.apps.fsm.models import Invoice
+from tests.apps.plans.functions import nudge
+from tests.apps.plans.models import Plan
 from tests.support.timers import deliveries, fire, fresh, scripted, wait_for_state
 
 pytestmark = pytest.mark.django_db
@@ -149,3 +152,36 @@ def test_the_core_by_itself_makes_nothing_of_the_context(spans, settings, caplog
     assert fresh(job).effect.caller_context == slot
     assert "boom" in caplog.text
     assert slot["traceparent"] not in caplog.text + fresh(job).last_error
+
+
+@pytest.mark.parametrize(("event", "sizes"), [("many", [3]), ("one", [1, 1, 1])])
+def test_a_batch_has_a_span_for_each_call_with_a_link_for_each_timer(spans, settings, event, sizes):
+    traced = settings.STATICHART_TIMERS["DELIVERIES"]["default"]
+    settings.STATICHART_TIMERS = {"DELIVERIES": {"bulk": {**traced, "BATCH": 10}}}
+    origins = []
+    for _ in range(3):
+        with tracer.start_as_current_span("request") as request:
+            Coupon.objects.create().timers.arm(event, after="0s", caller_context=trace_context())
+        origins.append(request.get_span_context().span_id)
+    fire()
+    calls = spans()[3:]
+    assert {span.name for span in calls} == {f"timer {event}"}
+    assert [span.attributes.get("timer.batch_size", 1) for span in calls] == sizes
+    assert [origin for span in calls for origin in linked(span)] == origins
+
+
+@pytest.mark.parametrize("target", ["row", "function"])
+def test_occurrences_and_failure_steps_link_to_the_trace_that_armed_them(
+    spans, timer_clock, target
+):
+    timer_clock.raise_errors = False
+    with tracer.start_as_current_span("request") as request:
+        options = {"every": "1h", "caller_context": trace_context()}
+        if target == "row":
+            Plan.objects.create().will(["decline"]).timers.arm("charge", **options)
+        else:
+            nudge.arm("key", data=[["decline"]], **options)
+    timer_clock.advance("2h")
+    attempts = spans()[1:]
+    assert [span.status.is_ok for span in attempts] == [False, True] * 2
+    assert [linked(span) for span in attempts] == [[request.get_span_context().span_id]] * 4
