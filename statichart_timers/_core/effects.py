@@ -38,6 +38,14 @@ class SendDelayed:
             raise InvalidTimer(f"id_from_author must be a bool, not {self.id_from_author!r}.")
 
 
+def stored_effect(**fields: Any) -> SendDelayed:
+    """A `SendDelayed` from all its fields, which were checked when its timer was stored."""
+    effect = object.__new__(SendDelayed)
+    for name, value in fields.items():
+        object.__setattr__(effect, name, value)
+    return effect
+
+
 @dataclass(frozen=True, slots=True)
 class Cancel:
     """Cancel what is pending under `send_id`, like SCXML's `<cancel>`."""

@@ -69,6 +69,7 @@ _INSERT_MANY = f"""
 class PostgreSQLStore(Store):
     # A claim is held within the message that made it, so this only has to cover a stalled server.
     orphan_after = timedelta(seconds=1.5)
+    _cursor: Any = None
 
     def now(self) -> datetime:
         if clock.virtual_now:
@@ -280,17 +281,35 @@ class PostgreSQLStore(Store):
 
         One message runs on one server connection, even through PgBouncer.
         """
-        from psycopg import ClientCursor  # a message of several statements cannot bind parameters
-
         answers = {}
         with self.connection.wrap_database_errors:
-            cursor = ClientCursor(self.connection.connection)
-            cursor.execute("; ".join(statements), arguments)
+            cursor = self._message_cursor()
+            cursor.execute(_message(*statements), arguments)
             for statement in statements:
                 if statement in read:
                     answers[statement] = cursor.fetchall()
                 cursor.nextset()
         return answers
+
+    def _message_cursor(self) -> Any:
+        """A cursor that is given the same text again keeps its converters, so this one is kept."""
+        import psycopg  # an extra
+
+        driver = self.connection.connection
+        if self._cursor is None or self._cursor.connection is not driver:
+            # A message of several statements cannot bind its parameters on the server.
+            self._cursor = psycopg.ClientCursor(driver)
+            if self.connection.timezone is UTC:
+                # The driver's own reader gives the same values as Django's, ten times as fast.
+                oid = psycopg.adapters.types["timestamptz"].oid
+                reader: Any = psycopg.adapters.get_loader(oid, psycopg.pq.Format.TEXT)
+                self._cursor.adapters.register_loader(oid, reader)
+        return self._cursor
+
+
+@cache
+def _message(*statements: str) -> str:
+    return "; ".join(statements)
 
 
 @cache

@@ -10,7 +10,7 @@ from django.db.models.functions import Substr
 from django.utils.translation import gettext_lazy as _
 
 from .._conf import config
-from .._core.effects import SendDelayed
+from .._core.effects import SendDelayed, stored_effect
 from .._core.limits import MAX_CALLER_ORDINAL, MAX_DELAY_MS
 from .._core.retry import Failure
 from .._core.states import FINISHED, INTERRUPTED, PENDING, READY
@@ -161,7 +161,7 @@ class TimerJob(TimerColumns):
         return store_for(database).cancel_requested(self.pk, self.chain_id)
 
     def _effect_with(self, data: object, caller_context: object) -> SendDelayed:
-        return SendDelayed(
+        return stored_effect(
             event=self.event,
             delay_ms=min(self.delay_ms, MAX_DELAY_MS),  # `at` is checked by the caller's clock
             send_id=self.send_id,
