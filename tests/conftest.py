@@ -16,13 +16,14 @@ hypothesis_settings.register_profile(
 hypothesis_settings.load_profile("seeded")
 
 PASSES = {"sqlite", "postgresql"}
+SLOW_FIXTURES = {"running", "migrating"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(config, items):
     """Mark the slow tests, and leave out those that belong to the other database's pass."""
     for item in items:
-        if "running" in item.fixturenames and not item.get_closest_marker("smoke"):
+        if SLOW_FIXTURES & {*item.fixturenames} and not item.get_closest_marker("smoke"):
             item.add_marker("slow")
     config.hook.pytest_deselected(items=[i for i in items if settings.VENDOR not in passes_of(i)])
     items[:] = [item for item in items if settings.VENDOR in passes_of(item)]

@@ -40,6 +40,7 @@ def compare(start, scxml, timer_clock, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_CHARTS", 25))))
 def test_random_charts(seed, compare):
     random = Random(seed)

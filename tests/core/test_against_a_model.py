@@ -144,6 +144,7 @@ def short_retries(settings):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.django_db
 @pytest.mark.usefixtures("short_retries")
 @settings(max_examples=60)

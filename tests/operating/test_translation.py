@@ -48,6 +48,7 @@ def in_capitals(settings, tmp_path):
     settings.USE_THOUSAND_SEPARATOR = True
 
 
+@pytest.mark.slow
 def test_every_word_of_ours_can_be_translated(admin_client, in_capitals):
     names = {"event": "E", "queue": "Q", "send_id": "S", "delivery": "D", "last_error": "X"}
     jobs = list(one_of_each(**names).values())

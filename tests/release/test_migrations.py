@@ -106,6 +106,7 @@ def test_the_routines_spell_the_states_and_the_highest_ordinal_as_python_does():
     assert set(re.findall(r"\d{16,}", CURRENT)) == {str(MAX_CALLER_ORDINAL)}
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 @pytest.mark.django_db(transaction=True, databases=["default", "other"])
 def test_the_migrations_pass_on_a_database_that_timers_do_not_support(monkeypatch):

@@ -17,6 +17,8 @@ from tests.support.timers import fire
 
 from .stored_rows import CONTEXT, EVERY_TYPE, FERNET, START, configuration, insert, load
 
+pytestmark = pytest.mark.slow
+
 HOUR = timedelta(hours=1)
 #: By scope: the state that it was stored in, and the state once its time has passed.
 STATES = {
