@@ -26,6 +26,7 @@ def test_as_many_busy_scopes_as_workers_drain_in_order_and_hold_up_no_other(star
     for n in range(7):
         job = wait_for_state(scripted(f"other {n}", delay_ms=300), "delivered")
         lateness.append((job.attempted_at - job.due_at).total_seconds())
+    wait_until(lambda: all(Effect.objects.filter(scope=f"busy {n}")[100:].exists() for n in (0, 1)))
     cluster.stop()
     assert median(lateness) < 1
     assert max(lateness) < 3
