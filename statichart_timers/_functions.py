@@ -41,6 +41,8 @@ class TimerFunction(Generic[_Target]):
     ) -> None:
         update_wrapper(self, function)
         self._function = function
+        # python-statemachine reads this from whatever is given to `State(invoke=...)`.
+        self.__code__ = TimerFunction.__call__.__code__
         self._on_failure: Callable[..., Any] | None = None
         self._send_id = checked_name("name", _SEND_ID_PREFIX + name)
         #: What its timers store as their event: the `name=`, or else its dotted path.

@@ -4,5 +4,4 @@ INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "statichart_timers",
-    "statichart_timers.contrib.statemachine",
 ]

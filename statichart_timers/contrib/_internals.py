@@ -14,7 +14,8 @@ from .._worker.reporting import report_error
 from ..models import _tenancy as tenancy
 from ..models._bulk import arm_each_once, new_arming
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
-from ..models._scopes import scope_maker
+from ..models._invocations import arm_invocation, invocation_scope
+from ..models._scopes import manager_for, row_of, scope_maker
 from ..models._timing import Timing, checked_at
 from ..schedules._stored import anchored
 
@@ -25,18 +26,22 @@ __all__ = [
     "Timing",
     "anchored",
     "arm_each_once",
+    "arm_invocation",
     "call_handler",
     "checked_at",
     "config",
     "envelope",
     "failure_handlers_of",
     "handlers_of",
+    "invocation_scope",
     "logger",
+    "manager_for",
     "move_scopes",
     "new_arming",
     "parse_offset",
     "plain_value",
     "report_error",
+    "row_of",
     "scope_maker",
     "scope_starts_with",
     "store_for",

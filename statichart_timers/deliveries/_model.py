@@ -22,6 +22,7 @@ from .._worker.current import current_timer
 from .._worker.transaction import AttemptTransaction
 from ..models import TimerHost, TimerJob
 from ..models._handlers import call_handler, failure_handlers_of
+from ..models._invocations import split_invocation_scope
 from ..models._scopes import key_of_scope, model_of, row_of
 from . import _batch
 
@@ -36,6 +37,8 @@ class ModelDelivery(DeliveryBackend):
         job, event = current_timer(), fired_event(scope, effect)
         database = (job and job._state.db) or router.db_for_write(TimerJob)
         failure = job.failure if job else None
+        if job and job._extras.is_invocation:
+            return _to_invocation(scope, database, effect, failure)
         if job and job._extras.is_function:
             function = find(effect.event)
 
@@ -66,6 +69,8 @@ class ModelDelivery(DeliveryBackend):
                 return host._timer_retry(event)
 
     def has_failure_step(self, scope: str, event: str) -> bool:
+        if (job := current_timer()) and job._extras.is_invocation:
+            return True  # the machine is told
         match _owner(scope, event):
             case TimerFunction() as function:
                 return function._on_failure is not None
@@ -94,6 +99,18 @@ def _owner(scope: str, event: str) -> TimerFunction[Any] | type[TimerHost] | Non
         return find_or_none(event)
     model = model_of(scope)
     return model if model and issubclass(model, TimerHost) else None
+
+
+def _to_invocation(
+    scope: str, database: str, effect: SendDelayed, failure: Failure | None
+) -> Answer:
+    """The row is not locked: a slow function must not hold up its machine."""
+    row_scope, visit = split_invocation_scope(scope)
+    event = fired_event(row_scope, effect)
+    row = row_of(row_scope, database, TimerHost).first()
+    if failure:
+        return _hand_over(row, lambda host: host._chart_function_failed(visit, event, failure))
+    return _hand_over(row, lambda host: host._chart_run_function(visit, find(event.name), event))
 
 
 def _to_row(rows: QuerySet[Any], timers_database: str, receive: _Receiver) -> Answer:

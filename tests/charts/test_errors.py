@@ -90,7 +90,7 @@ def test_an_unhandled_error_in_scxml_content_is_logged_and_the_step_stands(start
     )
     assert row.send("go")
     assert row.active_states == {"b"}
-    assert f"'{row.timer_scope}' does not handle ValueError" in caplog.text
+    assert f"'{row.timer_scope}' does not handle ContentError" in caplog.text
 
 
 def test_an_error_in_the_rows_own_callback_gets_out_of_an_scxml_chart(start):

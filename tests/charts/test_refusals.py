@@ -7,7 +7,6 @@ from datetime import timedelta
 import pytest
 from django.test.utils import isolate_apps
 from statemachine import Event, State, StateChart
-from statemachine.contrib.timeout import timeout
 from statemachine.io import load
 
 from statichart_timers.contrib.statemachine import ChartError, ChartModel
@@ -39,10 +38,8 @@ def assert_refused_at_load(chart, message, start):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ('<state id="a"/><state id="b"><invoke src="x"/></state>', "<invoke> runs in a thread"),
+        ('<state id="a"/><state id="b"><invoke src="x"/></state>', "there is no such file"),
         ('<state id="a"><final/></state>', "a <final> has no id"),
-        (later('<send event="t" delay="1s" target="#_parent"/>'), "the target '#_parent'"),
-        (later('<send event="t" delayexpr="x" targetexpr="peer"/>'), "the target 'peer'"),
         (later('<send event="t" delay="1s" target="#_internal"/>'), "the target '#_internal'"),
         *[
             (later(f'<send event="t" delay="{delay}"/>'), f"of 't': its delay cannot be '{delay}'")
@@ -59,7 +56,6 @@ def assert_refused_at_load(chart, message, start):
         ("", "it has no state"),
         ('<state id="a"/>\n<final id="a"/>', "line 2: the id 'a' is taken, by line 1"),
         ('\n<state id="a" initial="b"/>', "line 2: it has no state 'b'"),
-        ('<datamodel><data id="target"/></datamodel><state id="a"/>', "the id 'target'. Give"),
         (later("<script/>"), "Set chart_trusted = True"),
     ],
 )
@@ -77,7 +73,7 @@ def test_a_class_from_the_librarys_loader_is_refused(scxml, start):
 
 class Threaded(StateChart):
     a = State(initial=True)
-    b = State(invoke=timeout(5, on="go"))
+    b = State(invoke=lambda: None)
     go = a.to(b) | b.to(a)
 
 
@@ -108,7 +104,7 @@ class Twins(StateChart):
 @pytest.mark.parametrize(
     ("chart", "message"),
     [
-        (Threaded, "State 'b' of Threaded has an invoke or a timeout()"),
+        (Threaded, "State 'b' of Threaded invokes '<lambda>', which would run in a thread"),
         (Awaiting, "'on_go' of Awaiting is async"),
         (Backwards, "Event 'go': its delay cannot be -1"),
         (Twins, "2 state(s) with the id 'idle'"),

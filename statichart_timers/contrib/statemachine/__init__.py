@@ -12,9 +12,10 @@ except ImportError as error:
         "Install statichart-timers[statemachine]."
     ) from error
 
+from ._child import Child
 from ._errors import ChartError
 
-__all__ = ["ChartError", "ChartModel", "ChartQuerySet", "ChartSession"]
+__all__ = ["ChartError", "ChartModel", "ChartQuerySet", "ChartSession", "Child"]
 
 # This package can be an installed app, which Django imports before it can load models.
 _LAZY = {"ChartModel": "._model", "ChartQuerySet": "._queryset", "ChartSession": "._session"}

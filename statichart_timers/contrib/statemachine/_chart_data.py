@@ -9,17 +9,23 @@ from ._errors import ChartError
 from ._plain import Rebuilder
 
 _HEADER = "v1:"
+#: Version 2 adds `"family"`. Release 1.0.0 would drop that, and refuses this header.
+FAMILY_HEADER = "v2:"
 
 
 def read_data(scope: str, text: str) -> dict[str, Any]:
-    if not text.startswith(_HEADER):
+    if not text.startswith((_HEADER, FAMILY_HEADER)):
         raise ChartError(
             f"The chart_data of {scope!r} starts with {text[:8]!r}, and this release reads only "
-            f"{_HEADER!r}. If that is a later format version, upgrade statichart_timers here."
+            f"{_HEADER!r} and {FAMILY_HEADER!r}. If that is a later format version, upgrade "
+            "statichart_timers here."
         )
     try:
-        [data] = tagged_json.loads(text.removeprefix(_HEADER).encode())
-        return {key: data[key] for key in ("progress", "history", "variables", "deleted")}
+        [data] = tagged_json.loads(text[len(_HEADER) :].encode())
+        keys = ["progress", "history", "variables", "deleted"]
+        if text.startswith(FAMILY_HEADER):
+            keys.append("family")
+        return {key: data[key] for key in keys}
     except (ValueError, LookupError, TypeError) as error:
         raise ChartError(f"The chart_data of {scope!r} is damaged: {error!r}.") from error
 
@@ -40,7 +46,7 @@ def write_data(scope: str, data: dict[str, Any]) -> str:
         ) from None
     # No database takes a lone surrogate, and JSON reads its escape.
     text = encoded.decode("utf-8", "surrogatepass").encode("utf-8", "backslashreplace")
-    return _HEADER + text.decode()
+    return (FAMILY_HEADER if "family" in data else _HEADER) + text.decode()
 
 
 def _culprit(variables: dict[str, dict[str, Any]]) -> InvalidTimer | None:

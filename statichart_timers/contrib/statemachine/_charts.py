@@ -11,15 +11,20 @@ from statemachine import Event, StateChart
 from statemachine.graph import iterate_states
 from statemachine.io.interpreter import Interpreter
 
+from statichart_timers import TimerFunction
+
 from ._delays import python_delay
 from ._errors import ChartError
-from ._scxml import ScxmlChart, load_scxml
+from ._invokers import handlers_of
+from ._scxml import InlineChart, ScxmlChart, load_scxml
 
 ChartClass = type[StateChart[Any]]
-Chart = ChartClass | PathLike[str] | str
+Chart = ChartClass | PathLike[str] | str | InlineChart
 
 
 def chart_class(chart: object, trusted: bool) -> ChartClass:
+    if isinstance(chart, InlineChart):
+        return _prepared(load_scxml(chart, bool(trusted)))
     if isinstance(chart, PathLike | str):
         return _prepared(load_scxml(Path(chart), bool(trusted)))
     if isinstance(chart, type) and issubclass(chart, StateChart) and chart.states:
@@ -34,6 +39,14 @@ def is_scxml(chart: ChartClass) -> bool:
     return issubclass(chart, ScxmlChart)
 
 
+@lru_cache(maxsize=256)
+def has_invocations(chart: ChartClass) -> bool:
+    if issubclass(chart, ScxmlChart):
+        return bool(chart._invokes)
+    states = iterate_states(chart.states)
+    return any(not spec.is_convention for state in states for spec in state.invoke)
+
+
 def moved_states(chart: ChartClass, active: Collection[str]) -> list[str]:
     """Those of the active states whose parent or children are not active, though they must be."""
     moved = []
@@ -46,18 +59,18 @@ def moved_states(chart: ChartClass, active: Collection[str]) -> list[str]:
     return moved
 
 
-def refuse_unstorable_callbacks(machine: StateChart[Any]) -> None:
+def refuse_unstorable_callbacks(machine: StateChart[Any], has_row: bool) -> None:
     """Callbacks are looked up on the model and on listeners too, so this takes a machine."""
     for state in iterate_states(machine.states):
-        if state.invoke.key in machine._callbacks:
+        invokes = handlers_of(machine, state) or state.id in getattr(machine, "_invokes", ())
+        if invokes and not has_row:
             raise ChartError(
-                f"State {state.id!r} of {machine.name} has an invoke or a timeout(), which runs "
-                "in a thread and cannot be stored. For a timeout, call self.send(event, "
-                "delay='5m', send_id=...) on entering, and self.cancel_event() on leaving."
+                f"State {state.id!r} of {machine.name} has an invoke or a timeout(), which only "
+                "the chart of a ChartModel can have."
             )
     for callbacks in machine._callbacks._registry.values():
         for callback in callbacks:
-            if callback._iscoro:
+            if callback._iscoro and not isinstance(callback.meta.func, TimerFunction):
                 raise ChartError(
                     f"The callback {str(callback)!r} of {machine.name} is async, and a step runs "
                     "inside one database transaction. Make it a plain function."

@@ -7,12 +7,16 @@ from django.core.checks import CheckMessage, Error, Warning
 from statemachine import StateChart
 from statemachine.exceptions import InvalidDefinition
 
-from ._charts import chart_class
+from statichart_timers import TimerFunction
+
+from ._charts import ChartClass, chart_class
+from ._child import Child
 from ._engine import Progress
 from ._errors import ChartError
 from ._machine import Machine
+from ._scxml import no_such_entry
 
-_OPTIONS = ("chart", "get_chart", "chart_trusted", "timer_delivery")
+_OPTIONS = ("chart", "get_chart", "chart_trusted", "chart_invokes", "timer_delivery")
 
 
 def check_model(model: Any, per_row: bool, hidden: Collection[str]) -> Iterator[CheckMessage]:
@@ -22,6 +26,7 @@ def check_model(model: Any, per_row: bool, hidden: Collection[str]) -> Iterator[
             chart = chart_class(model.chart, model.chart_trusted)
             if chart.__init__ is StateChart.__init__:  # a custom one may need a real row
                 Machine(chart, model._meta.label, Progress(), model, hidden).build_only()
+            _check_entries(model, chart)
         except (ChartError, InvalidDefinition) as error:
             yield Error(str(error), obj=model, id="statichart_timers.E101")
     concrete = model._meta.concrete_model or model
@@ -43,3 +48,12 @@ def check_model(model: Any, per_row: bool, hidden: Collection[str]) -> Iterator[
             obj=model,
             id="statichart_timers.W101",
         )
+
+
+def _check_entries(model: Any, chart: ChartClass) -> None:
+    for invokes in getattr(chart, "_invokes", {}).values():
+        for name in filter(None, (invoke.python_name for invoke in invokes)):
+            if isinstance(entry := model.chart_invokes.get(name), Child):
+                entry._model_class()
+            elif not isinstance(entry, TimerFunction):
+                raise ChartError(no_such_entry(model, name))

@@ -15,7 +15,7 @@ from ._plain import Flattener, Rebuilder
 Effect = SendDelayed | Cancel
 
 LAST_ORDINAL = 2**53  # higher ordinals belong to timers from `arm`
-_VERSION_KEY = "chart_arguments"
+VERSION_KEY = "chart_arguments"
 # What a callback gets besides its event's arguments, and passes on with `**kwargs`.
 _INJECTED = {"caller_context", "previous_configuration", "new_configuration"}
 
@@ -26,18 +26,18 @@ def as_data(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any] 
     if not args and not own:
         return None
     flatten = Flattener()
-    return {_VERSION_KEY: 1, "args": flatten(list(args)), "kwargs": flatten(own)}
+    return {VERSION_KEY: 1, "args": flatten(list(args)), "kwargs": flatten(own)}
 
 
 def as_arguments(data: Any) -> tuple[list[Any], dict[str, Any]]:
     """Undo `as_data`. The data of a timer from `arm` may be anything."""
     if not isinstance(data, dict) or not all(isinstance(key, str) for key in data):
         return [] if data is None else [data], {}
-    if _VERSION_KEY not in data:
+    if VERSION_KEY not in data:
         return [], data
-    if data[_VERSION_KEY] != 1:
+    if data[VERSION_KEY] not in (1, 2):  # 2 is a message: see `_messages.py`
         raise ChartError(
-            f"The event's arguments have format version {data[_VERSION_KEY]!r}. "
+            f"The event's arguments have format version {data[VERSION_KEY]!r}. "
             "Upgrade statichart_timers here."
         )
     rebuild = Rebuilder()

@@ -23,7 +23,7 @@ from statichart_timers import Cancel, InvalidTimer, SendDelayed
 from ._delays import python_delay
 from ._effects import Effect, as_data
 from ._enums import name_of
-from ._errors import ChartError
+from ._errors import CannotInvoke, ChartError, ContentError
 
 logger = logging.getLogger("statichart_timers.statemachine")
 
@@ -37,7 +37,7 @@ class Progress:
 
     sends: int = 0  # the last ordinal
     ids: int = 0  # how many ids `idlocation` has asked for
-    had_event: bool = False  # until then, SCXML's `_event` is unbound
+    had_event: bool = False  # release 1.0.0 reads it
 
 
 class Engine(SyncEngine):
@@ -51,8 +51,8 @@ class Engine(SyncEngine):
         self._on_start = on_start
         #: The machine's constructor is running again. Drop what it sends: it sent that before.
         self.restoring = False
-        #: The timer that is being delivered, and the `origin` of its event.
-        self.fired: tuple[TriggerData, str | None] | None = None
+        #: The event of the timer that is being delivered.
+        self.fired: TriggerData | None = None
         self.effects: list[Effect] = []
         self.transitions_taken = 0
         self._thread: int | None = None
@@ -75,7 +75,7 @@ class Engine(SyncEngine):
         try:
             yield
             if self._unhandled:  # the machine ended first, or its handler of errors failed
-                raise self._unhandled[0]
+                raise _for_the_caller(self._unhandled[0])
         finally:
             self._thread = self._caller_context = self.fired = None
             self._unhandled.clear()
@@ -160,7 +160,7 @@ class Engine(SyncEngine):
             return super()._take_external_event(external_event)
         except TransitionNotAllowed as error:
             # A strict machine raises for a timer of a state that it has left. No retry can help.
-            if self.fired and error.event is self.fired[0].event:
+            if self.fired and error.event is self.fired.event:
                 return self._sentinel
             raise
 
@@ -169,14 +169,15 @@ class Engine(SyncEngine):
     def select_transitions(self, trigger_data: TriggerData) -> Any:
         transitions = super().select_transitions(trigger_data)
         error = trigger_data.kwargs.get("error")
-        if trigger_data.event == "error.execution" and isinstance(error, Exception):
+        is_error = trigger_data.event in ("error.execution", "error.communication")
+        if is_error and isinstance(error, Exception):
             if error not in self._unhandled:
                 if not transitions:
                     logger.warning("The chart of %r does not handle %r.", self.scope, error)
             elif transitions:
                 self._unhandled.remove(error)
             else:
-                raise error
+                raise _for_the_caller(error)
         return transitions
 
     def _send_error_execution(self, error: Exception, trigger_data: TriggerData) -> None:
@@ -196,7 +197,13 @@ class Engine(SyncEngine):
             raise error.__cause__
 
 
+def _for_the_caller(error: BaseException) -> BaseException:
+    return ChartError(str(error)) if isinstance(error, CannotInvoke) else error
+
+
 def _is_from_scxml_content(error: Exception) -> bool:
     """All content runs through this module of the library, and no Python callback does."""
+    if isinstance(error, ContentError):
+        return True
     frames = walk_tb(error.__traceback__)
     return any(frame.f_globals.get("__name__") == "statemachine.io.actions" for frame, _ in frames)

@@ -19,6 +19,7 @@ from ._effects import Effect, as_arguments
 from ._engine import Engine, Progress
 from ._enums import event_name
 from ._errors import ChartError
+from ._invoking import Arrival, InvokingEngine
 from ._scxml import ScxmlEngine
 
 #: The instance's attributes that stand in for methods of its class. A subclass would not do: the
@@ -43,8 +44,8 @@ class Machine:
         self.chart = chart
         self.row = row
         self._hidden = hidden
-        engine_class = ScxmlEngine if is_scxml(chart) else Engine
-        self.engine = engine_class(scope, progress, row, self._on_start)
+        engine_class = ScxmlEngine if is_scxml(chart) else InvokingEngine
+        self.engine: InvokingEngine = engine_class(scope, progress, row, self._on_start)
         self.instance: StateChart[Any] = chart.__new__(chart)
         vars(self.instance).update(
             {name: getattr(self, f"_hook_{name.lstrip('_')}") for name in HOOKS}
@@ -93,14 +94,25 @@ class Machine:
 
     def fire(self, event: Event) -> None:
         """Take the step of a timer. `send` would apply the event's declared delay once more."""
+        self._take(self._arrival(event), event.caller_context)
+
+    def _arrival(self, event: Event) -> Arrival:
         args, kwargs = as_arguments(event.data)
         name = next((each.name for each in self.chart._events if each == event.name), event.name)
-        with self.engine.step(event.caller_context):
-            bound = BoundEvent(id=event.name, name=name, _sm=self.instance)
-            trigger = bound.build_trigger(machine=self.instance, send_id=event.send_id)
-            trigger.args, trigger.kwargs = tuple(args), kwargs
-            self.engine.fired = trigger, event.origin
-            self.engine.put(trigger)
+        bound = BoundEvent(id=event.name, name=name, _sm=self.instance)
+        return Arrival(
+            self.instance,
+            bound,
+            event.send_id,
+            args=tuple(args),
+            kwargs=kwargs,
+            origin=event.origin,
+        )
+
+    def _take(self, arrival: Arrival, caller_context: Any) -> None:
+        with self.engine.step(caller_context):
+            self.engine.fired = arrival
+            self.engine.put(arrival)
             self.engine.processing_loop()
 
     def take_effects(self) -> list[Effect]:
@@ -144,8 +156,10 @@ class Machine:
         instance = self.instance
         if self.row is not None and type(instance.model) is Model and not is_scxml(self.chart):
             instance.model = self.row  # the chart's own constructor did not pass it on
-        if instance.model is self.row:
-            instance.state_field = "_chart_configuration"  # the row may have a `state` of its own
+        if is_scxml(self.chart) and type(instance.model) is Model:
+            del instance.model.state
+        if instance.model is self.row or is_scxml(self.chart):
+            instance.state_field = "_chart_configuration"  # a field or a <data> may be `state`
         return self.chart._build_configuration(instance)
 
     def _hook_add_listener(self, listeners: Any, **options: Any) -> Any:
@@ -153,7 +167,7 @@ class Machine:
             if listener.obj is self.row:
                 listener.all_attrs.difference_update(self._hidden)
         self.chart._add_listener(self.instance, listeners, **options)
-        refuse_unstorable_callbacks(self.instance)
+        refuse_unstorable_callbacks(self.instance, has_row=self.row is not None)
         # The library drops most results, and would take a guard's `Snooze` for "true".
         for callbacks in self.instance._callbacks._registry.values():
             for each in callbacks:

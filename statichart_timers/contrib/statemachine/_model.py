@@ -1,27 +1,29 @@
 """A row that holds one machine."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from enum import Enum
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.core import checks
-from django.db import router, transaction
-from django.db.models.signals import post_save, pre_save
+from django.db import models, router, transaction
+from django.db.models.signals import class_prepared, post_save, pre_delete, pre_save
 from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
-from statichart_timers import Delivered, Discarded, Event, Snooze
+from statichart_timers import Delivered, Discarded, Event, Retry, Snooze, TimerFunction
 from statichart_timers.models import TimerHost, TimerJob
 
 from .._internals import handlers_of
-from . import _checks, _effects
+from . import _checks, _deleting, _effects, _invoked_function, _messages
 from ._chart_data import read_datamodel
-from ._charts import Chart, chart_class
+from ._charts import Chart, chart_class, has_invocations
+from ._child import Child
 from ._columns import Columns, MachineField, TracksEdits
-from ._enums import ActiveStates
-from ._errors import Snoozed
+from ._enums import ActiveStates, event_name
+from ._errors import ChartError, EndlessChart, Snoozed, UnhandledFailure
+from ._family import Birth
 from ._machine import Machine
 from ._queryset import ChartQuerySet
 from ._row_variables import NotesAssignments
@@ -30,7 +32,7 @@ from ._stored import StoredMachine
 _Result = TypeVar("_Result")
 
 # The machines that are in a step further up the stack, by database and scope.
-_stepping: ContextVar[tuple[tuple[tuple[str, str], Machine], ...]] = ContextVar(
+_stepping: ContextVar[tuple[tuple[tuple[str, str], StoredMachine], ...]] = ContextVar(
     "stepping", default=()
 )
 
@@ -40,6 +42,8 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
 
     chart: ClassVar[Chart | None] = None
     chart_trusted: ClassVar[bool] = False
+    #: What an SCXML chart may name in `<invoke type="python" src="...">`.
+    chart_invokes: ClassVar[Mapping[str, TimerFunction[Any] | Child]] = {}
 
     # All are empty until the machine has started.
     chart_states = MachineField(_("active states"), default="", editable=False)
@@ -49,6 +53,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     objects = ChartQuerySet.as_manager()
 
     _first_context: Any = None  # the `caller_context` of a save that is under way
+    _chart_birth: Birth | None = None  # for the first step of a child
     _chart_starting = False  # the first step is saving its edits, within the caller's save()
     _chart_storing = False  # a step is calling save()
 
@@ -118,9 +123,25 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
 
     send.alters_data = asend.alters_data = True  # type: ignore[attr-defined]
 
+    def chart_post(self, event: str | Enum, /, *, caller_context: Any = None, **data: Any) -> None:
+        """Store an event for the machine, in your transaction, without waiting for the row's lock.
+
+        A worker takes the step. `data` is plain data, and its callbacks get it as keywords.
+        """
+        if isinstance(event, Enum):
+            event = event_name(event, chart_class(self.get_chart(), self.chart_trusted))
+        _messages.post(self, event, _messages.Route(), (), data, caller_context)
+
+    async def chart_apost(self, event: str | Enum, /, **data: Any) -> None:
+        """`chart_post`, for async code."""
+        await sync_to_async(self.chart_post)(event, **data)
+
+    chart_post.alters_data = chart_apost.alters_data = True  # type: ignore[attr-defined]
+
     def on_timer(self, event: Event) -> Delivered | Discarded | Snooze | None:
         """Call the event's `@timer_handler` if there is one, and otherwise take a step."""
-        if event.name in handlers_of(type(self)):
+        route = _messages.route_of(event.data)
+        if route is None and event.name in handlers_of(type(self)):
             return super().on_timer(event)
 
         def fire(machine: StoredMachine) -> Discarded | None:
@@ -129,7 +150,8 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
 
         database = router.db_for_write(type(self), instance=self)
         try:
-            with transaction.atomic(database):
+            hops = _messages.counting_hops(self.timer_scope, event.name, route)
+            with hops, transaction.atomic(database):
                 return self._step(database, fire, event.caller_context)
         except Snoozed as snoozed:
             return snoozed.answer
@@ -138,6 +160,46 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     def check(cls, **kwargs: Any) -> list[checks.CheckMessage]:
         per_row = cls.get_chart is not ChartModel.get_chart
         return [*super().check(**kwargs), *_checks.check_model(cls, per_row, _NO_CALLBACKS)]
+
+    @classmethod
+    def _timer_retry(cls, event: str) -> Retry | None:
+        return super()._timer_retry(event) or Retry(give_up_on=(EndlessChart, UnhandledFailure))
+
+    # `ModelDelivery` calls these two for the timer of an invoked function.
+    _chart_run_function = _invoked_function.run
+    _chart_function_failed = _invoked_function.fail
+
+    def _chart_owner_row(self) -> "ChartModel":
+        """The row that invoked functions get."""
+        return self
+
+    @classmethod
+    def _chart_may_invoke(cls) -> bool:
+        if cls.get_chart is not ChartModel.get_chart:
+            return True
+        try:
+            return has_invocations(chart_class(cls.chart, cls.chart_trusted))
+        except ChartError:
+            return True
+
+    def _chart_end_invocation(self, visit: str, caller_context: Any) -> None:
+        """Its parent no longer waits for it. End the machine if it still runs."""
+
+        def halt(machine: StoredMachine) -> bool:
+            parent = machine.family.links.parent
+            # Another row may have taken a deleted child's primary key.
+            machine.must_halt = bool(parent and parent.visit == visit)
+            return machine.must_halt
+
+        database = self._state.db or ""
+        if running := self._running_step(database):
+            halt(running)
+        elif self.chart_status == "active" and (row := self._locked_row(database).first()):
+            row._step(database, halt, caller_context)
+
+    def _locked_row(self, database: str) -> models.QuerySet[Self]:
+        no_key = transaction.get_connection(database).features.has_select_for_no_key_update
+        return self._this_row(database).select_for_update(no_key=no_key)
 
     def _after_save(self, database: str, update_fields: Iterable[str] | None) -> None:
         self._note_stored(update_fields)
@@ -149,21 +211,21 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         if not self.chart_status:
             self._lock_and_step(database, lambda _: False, self._first_context, in_save=True)
 
-    def _running_step(self, database: str) -> Machine | None:
+    def _running_step(self, database: str) -> StoredMachine | None:
         return dict(_stepping.get()).get((database, self.timer_scope))
 
     def _lock_and_step(
         self,
         database: str,
-        action: Callable[[Machine], bool],
+        action: Callable[[StoredMachine], bool],
         caller_context: Any,
         *,
         in_save: bool = False,
     ) -> bool:
         """Step on the row as it is now, plus this instance's edits, and refresh this instance."""
-        no_key = transaction.get_connection(database).features.has_select_for_no_key_update
         with transaction.atomic(database):
-            row = self._this_row(database).select_for_update(no_key=no_key).get()
+            row = self._locked_row(database).get()
+            row._chart_birth = vars(self).pop("_chart_birth", None)
             # During save(), `update_fields` excluded these edits, so leave them unsaved.
             if not in_save:
                 row._apply_edits(database, self._edits())
@@ -193,13 +255,19 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
                     machine.restore(before)
                 else:
                     machine.engine.progress.sends = _effects.take_over(timers, scope)
+                    if self._chart_birth:
+                        machine.adopt(self._chart_birth)
                     machine.start(caller_context)
                 result = action(machine)
+                if self.pk is not None:
+                    machine.settle(before.chart_status != "done", caller_context)
             finally:
                 _stepping.reset(outside)
             if self.pk is not None:  # a callback may have deleted the row
                 after = machine.columns()
                 _effects.carry_out(timers, scope, machine.take_effects(), self.timer_delivery)
+                if machine.must_halt:
+                    timers.filter(scope=scope).cancel_pending()
                 if after != before or self._edits():
                     self._store(database, after, in_save)
         return result
@@ -231,6 +299,13 @@ def _on_post_save(*, instance: Any, raw: bool, using: str, update_fields: Any, *
         instance._note_stored(update_fields)
     else:
         instance._after_save(using, update_fields)
+
+
+@receiver(class_prepared)
+def _on_class_prepared(sender: type[models.Model], **_: Any) -> None:
+    """For each model by itself: a receiver for all would slow down the deletion of every other."""
+    if issubclass(sender, ChartModel):
+        pre_delete.connect(_deleting.end_family, sender=sender)
 
 
 # A chart's `on="delete"`, `cond="check"` or event "timer" must not find these on the row.

@@ -7,18 +7,21 @@ added, and never changed.
     ("tuple", *items)
     ("same", n)          the nth object met so far, counting the given ones, lists, sets and dicts
     ("event", name)      `_event.name`
-    ("fields", dict)     `_event.data`
+    ("fields", dict)     `_event`, its `data`, or `_ioprocessors`
+    ("origintype",)      `_event.origintype`
+    ("failure", dict)    a `Failure`
 """
 
 from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 from statemachine import Event
-from statemachine.io.system_variables import _Data
 
-from statichart_timers import InvalidTimer
+from statichart_timers import Failure, InvalidTimer
 
 from .._internals import plain_value
+from ._fields import ORIGIN_TYPE, Fields
 
 _CONTAINERS = (list, set, dict, tuple)
 
@@ -47,11 +50,20 @@ class Flattener:
             return kind(map(self, value))
         if kind is tuple:
             return "tuple", *map(self, value)
-        if kind is _Data:
-            return "fields", self(value._kwargs)
+        if kind is Fields:
+            return "fields", self({name: _storable(value[name]) for name in value})
+        if kind is Failure:
+            return "failure", self(asdict(value))
+        if value is ORIGIN_TYPE:
+            return ("origintype",)
         if isinstance(value, Event):
             return "event", str(value)
         return value
+
+
+def _storable(field: Any) -> Any:
+    """The `_event` of an `error.execution` holds an exception."""
+    return Failure(type(field).__name__, str(field), 1) if isinstance(field, Exception) else field
 
 
 class Rebuilder:
@@ -77,7 +89,11 @@ class Rebuilder:
             case ("same", number):
                 return self._met[number]
             case ("fields", fields):
-                return _Data(self(fields))
+                return Fields(self(fields))
+            case ("failure", fields):
+                return Failure(**self(fields))
+            case ("origintype",):
+                return ORIGIN_TYPE
             case ("event", name):
                 return Event(id=name)
         return value

@@ -1,21 +1,24 @@
 """A machine that is rebuilt from three columns for each step, and written back after it."""
 
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from statemachine import State
 from statemachine.orderedset import OrderedSet
 from statemachine.state import InstanceState
 
-from statichart_timers import Discarded, Snooze
+from statichart_timers import Discarded, Event, Snooze
 
 from ._chart_data import read_data, write_data
 from ._charts import ChartClass, moved_states
 from ._columns import Columns
 from ._engine import Progress
 from ._errors import ChartError, Snoozed
+from ._family import Birth, Family
+from ._links import Links
 from ._machine import HOOKS, Machine
+from ._messages import DONE, Route, route_of
 from ._plain import Flattener, Rebuilder
 from ._row_variables import NotesAssignments, RowVariables
 
@@ -33,6 +36,9 @@ class StoredMachine(Machine):
         super().__init__(chart, scope, Progress(), row, hidden)
         #: What a callback has returned in a timer's step.
         self.discarded: Discarded | None = None
+        #: Its parent has cancelled it in the middle of its own step.
+        self.must_halt = False
+        self.family = self.engine.family = Family(row, Links())
         self._row_variables = RowVariables(row)
         self._columns: Columns | None = None
         self._history: dict[str, list[str]] = {}
@@ -45,10 +51,53 @@ class StoredMachine(Machine):
         super().start(caller_context, **options)
         self._note_names()
 
+    def adopt(self, birth: Birth) -> None:
+        """Make it a child, before it starts."""
+        self.family.links.parent = birth.parent
+        self.engine.given = birth.values
+
+    def fire(self, event: Event) -> None:
+        route = route_of(event.data)
+        if route is None:
+            super().fire(event)
+        elif route.target:
+            with self.engine.step(event.caller_context):
+                self.engine.relay(route.target, self._arrival(event), route)  # type: ignore[attr-defined]
+                self.engine.processing_loop()
+        else:
+            self._receive(event, route)
+
+    def _receive(self, event: Event, route: Route) -> None:
+        invocation = self.family.links.find(route.visit)
+        if route.visit and not invocation:
+            self.discarded = Discarded("superseded")
+            return
+        event = replace(event, send_id=route.send_id, origin=route.origin)
+        if invocation and route.is_last:
+            self.family.end(invocation, event.caller_context)
+            if event.name == DONE:
+                event = replace(event, name=f"{DONE}.{invocation.id}")
+        arrival = self._arrival(event)
+        arrival.invocation, arrival.is_last = invocation, route.is_last
+        arrival.invoke_id = invocation.id if invocation else route.invoke_id
+        self._take(arrival, event.caller_context)
+
+    def settle(self, was_running: bool, caller_context: Any) -> None:
+        """After a step: a machine that has ended ends its invocations, and tells its parent."""
+        if self.must_halt and self.engine.running:
+            self.family.links.parent = None  # it hears no more
+            with self.engine.step(caller_context):
+                self.engine.halt()
+        if not self.engine.running:
+            self.family.end_all(caller_context)
+            if was_running:
+                self.family.report_done(self.engine.result, caller_context)
+
     def restore(self, columns: Columns) -> None:
         data = read_data(self.engine.scope, columns.chart_data)
         self._columns, self._history = columns, data["history"]
         self.engine.progress = Progress(**data["progress"])
+        self.family.links = Links.from_data(data.get("family"))
         self.build_only()
         rebuild = Rebuilder(self.instance, self.instance.model, self.row)
         holders = self._holders()
@@ -67,7 +116,7 @@ class StoredMachine(Machine):
         flatten = Flattener(self.instance, self.instance.model, self.row)
         holders = self._holders()
         history = self.instance.history_values
-        data = {
+        data: dict[str, Any] = {
             "progress": asdict(self.engine.progress),
             "history": {key: [state.id for state in states] for key, states in history.items()},
             "variables": {
@@ -80,6 +129,8 @@ class StoredMachine(Machine):
                 if (gone := sorted(self._had.get(kind, set()) - self._attributes(holder).keys()))
             },
         }
+        if family := self.family.links.to_data():
+            data["family"] = family
         return Columns(" ".join(self.states), self.status, write_data(self.engine.scope, data))
 
     def _on_start(self) -> bool:

@@ -27,6 +27,8 @@ class Checkout(ChartModel):
 
 
 class AnyChart(ChartModel):
+    chart_invokes = {}  # tests add to it
+
     source = models.TextField()
     note = models.TextField(default="")
 

@@ -6,7 +6,9 @@ are put together here instead.
 """
 
 from ._chart import ScxmlChart
+from ._document import InlineChart
 from ._engine import ScxmlEngine
+from ._invoke import no_such_entry
 from ._load import load_scxml
 
-__all__ = ["ScxmlChart", "ScxmlEngine", "load_scxml"]
+__all__ = ["InlineChart", "ScxmlChart", "ScxmlEngine", "load_scxml", "no_such_entry"]

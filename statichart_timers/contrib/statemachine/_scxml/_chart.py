@@ -10,12 +10,12 @@ from typing import Any, ClassVar
 from statemachine import HistoryState, State, StateChart
 from statemachine.configuration import Configuration
 from statemachine.io import actions, model
-from statemachine.io.system_variables import EventDataWrapper, IOProcessor
 from statemachine.state import InstanceState
 from statemachine.transition import Transition
 
 from ._datamodel import Datamodel
 from ._evaluator import Content, Evaluator
+from ._invoke import Invoke
 
 _Definition = model.State | model.HistoryState
 
@@ -23,6 +23,9 @@ _Definition = model.State | model.HistoryState
 class ScxmlChart(StateChart[Any]):
     _datamodel: ClassVar[Datamodel]
     _trusted: ClassVar[bool]
+    #: These two are by the state's id.
+    _invokes: ClassVar[Mapping[str, list[Invoke]]]
+    _donedata: ClassVar[Mapping[str, Content]]
 
     __setattr__ = object.__setattr__  # the library's refuses `self.model = ...` beside a "model"
 
@@ -41,22 +44,9 @@ class ScxmlChart(StateChart[Any]):
             views[state.id] = InstanceState(state, self, views)
         return Configuration(views, self.model, self.state_field, self.states_map)
 
-    def prepare_event(self, *args: Any, event: Any, event_data: Any, **_: Any) -> dict[str, Any]:
-        """The system variables. The library passes them to all content and callbacks."""
-        engine: Any = self._engine
-        if event and event != "__initial__":
-            engine.progress.had_event = True
-        current = EventDataWrapper(event_data)  # type: ignore[no-untyped-call]
-        if engine.fired and engine.fired[0] is event_data.trigger_data:
-            current.origin = engine.fired[1] or ""
-        variables = {
-            "_event": current if engine.progress.had_event else None,
-            "_ioprocessors": IOProcessor(None, self),  # type: ignore[no-untyped-call]
-            "_name": self.name,
-            "_sessionid": engine.scope,
-        }
-        # From the row, an expression could read its way through the whole database.
-        return {**variables, "_row": engine.row} if self._trusted else variables
+    def prepare_event(self, *_: Any, **__: Any) -> dict[str, Any]:
+        """The library passes what this returns to all content and callbacks."""
+        return self._engine.system_variables()  # type: ignore[no-any-return]
 
 
 class _State(State):
@@ -74,6 +64,8 @@ def build_chart(
     initial_ids: list[str],
     document_order: list[str],
     datamodel: Datamodel,
+    invokes: Mapping[str, list[Invoke]],
+    donedata: Mapping[str, Content],
     evaluator: Evaluator,
 ) -> type[ScxmlChart]:
     builder = _Builder(document_order, evaluator)
@@ -83,6 +75,7 @@ def build_chart(
 
     chart: Any = type(ScxmlChart)(name, (ScxmlChart,), {})  # type: ignore[misc]
     chart._datamodel, chart._trusted, chart._abstract = datamodel, evaluator.trusted, False
+    chart._invokes, chart._donedata = invokes, donedata
     for state in top_states:
         chart.states.append(state)
     for state in map(builder.states.__getitem__, document_order):
@@ -125,7 +118,6 @@ class _Builder:
         on_entry, on_exit = self._blocks(*definition.onentry), self._blocks(*definition.onexit)
         if top and definition.final:  # a machine that ends leaves its last state (appendix D)
             on_entry, on_exit = on_entry + on_exit, []
-        donedata = definition.donedata
         return _State(
             final=definition.final,
             parallel=definition.parallel,
@@ -133,7 +125,6 @@ class _Builder:
             history=self.add_states(definition.history, top=False),
             enter=on_entry,
             exit=on_exit,
-            donedata=donedata and actions.DoneDataCallable(donedata, self._evaluator),
         )
 
     def _transition(self, source: State, definition: model.Transition) -> Transition:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from textwrap import dedent
-from typing import Any
+from typing import Any, NamedTuple
 
 from lxml import etree
 from statemachine.exceptions import InvalidDefinition
-from statemachine.io.evaluators import protected_attrs
 
 from .._errors import ChartError
 
@@ -18,7 +18,14 @@ _NAMESPACE = "http://www.w3.org/2005/07/scxml"
 _HOLDS_DATA = {"assign", "content", "data"}
 
 
-def read_document(source: bytes) -> Element:
+class InlineChart(NamedTuple):
+    """A chart that is the `<content>` of an `<invoke>` in the file `path`."""
+
+    source: str
+    path: Path
+
+
+def read_document(source: bytes, is_inline: bool = False) -> Element:
     """The `<scxml>` element. Its tags have no namespace, and its elements know their lines."""
     # lxml honours a BOM and any declared encoding; Python's own parser knows too few.
     parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
@@ -36,6 +43,9 @@ def read_document(source: bytes) -> Element:
 
     states: dict[str, Element] = {}
     for element in elements(root):
+        # An inline chart is stored with its row, so no edit can move these ids.
+        if is_inline and element.tag in STATE_TAGS and not element.get("id"):
+            element.set("id", f"_state.{len(states)}")
         with at_line_of(element):
             _check_element(element, states)
         if element.tag == "script":  # Python minds the indentation that an editor adds
@@ -44,7 +54,8 @@ def read_document(source: bytes) -> Element:
         raise ChartError("it has no state.")
     for element in [root, *elements(root)]:
         with at_line_of(element):
-            _check_references(element, states)
+            if not (is_inline and element.tag == "transition"):  # see `_load.py`
+                _check_references(element, states)
     return root
 
 
@@ -72,7 +83,7 @@ def _drop_foreign_parts(element: Element, own: set[str | None]) -> None:
             value = element.attrib.pop(name)
             if etree.QName(name).namespace in own:
                 element.set(etree.QName(name).localname, value)
-    if etree.QName(element).localname not in _HOLDS_DATA:
+    if etree.QName(element).localname not in _HOLDS_DATA or element.find("{*}scxml") is not None:
         for child in list(element):
             if etree.QName(child).namespace in own:
                 _drop_foreign_parts(child, own)
@@ -83,11 +94,6 @@ def _drop_foreign_parts(element: Element, own: set[str | None]) -> None:
 def _check_element(element: Element, states: dict[str, Element]) -> None:
     """Also adds a state to `states`."""
     tag, own_id = element.tag, element.get("id", "").strip()
-    if tag == "invoke":
-        raise ChartError(
-            "<invoke> runs in a thread, which cannot be stored. Start the work from a callback, "
-            "and send an event when it is done."
-        )
     if tag in STATE_TAGS:
         if not own_id:
             raise ChartError(f"a <{tag}> has no id, and states are stored by id. Give it one.")
@@ -96,12 +102,8 @@ def _check_element(element: Element, states: dict[str, Element]) -> None:
         element.set("id", own_id)
         states[own_id] = element
     if tag == "data":
-        if not own_id.isidentifier() or own_id.startswith("_") or own_id in protected_attrs:
-            reserved = sorted(name for name in protected_attrs if not name.startswith("_"))
-            raise ChartError(
-                f"a <data> cannot have the id {own_id!r}. Give it a Python name that does not "
-                f"start with '_' and is none of {', '.join(reserved)}."
-            )
+        if not own_id:
+            raise ChartError("a <data> has no id. Give it one.")
         element.set("id", own_id)
 
 

@@ -1,62 +1,96 @@
-"""The library's `<send>`, with its delay read and its id made up here."""
+"""`<send>`, by section 6.2 of the standard."""
 
 import ast
-from copy import copy
-from dataclasses import replace
 from typing import Any
 
-from statemachine.io import actions
-from statemachine.io.model import SendAction
-from statemachine.io.scxml import reader
+from statemachine.event import BoundEvent
 
 from .._delays import written_delay
-from .._errors import ChartError
+from .._errors import ChartError, ContentError
+from .._fields import ORIGIN_TYPE
+from .._invoking import Arrival
 from ._document import Element
 from ._evaluator import Content, Evaluator, as_python
+from ._values import attribute, inner_xml, named_values, writer
+
+INTERNAL = ("#_internal", "internal")
 
 
-def compile_send(element: Element, evaluator: Evaluator) -> Content:
-    action = reader.parse_send(element)
-    where = f"<send> of {action.event or action.eventexpr!r}"
-    delay = _delay(action, where, evaluator)
-    if delay and (target := action.target or element.get("targetexpr")):
-        raise ChartError(
-            f"{where} has a delay and the target {target!r}, and a timer goes only to its own "
-            "machine. Drop the target, and pass the event on when it arrives."
+class Send:
+    def __init__(self, element: Element, evaluator: Evaluator) -> None:
+        if not (name := element.get("event") or element.get("eventexpr")):
+            raise ChartError("<send> must have an 'event' or `eventexpr` attribute.")
+        self._where = f"<send> of {name!r}"
+        self._event = attribute(element, "event", evaluator)
+        self._target = attribute(element, "target", evaluator)
+        self._type = attribute(element, "type", evaluator)
+        self._delay = _delay(element, self._where, evaluator)
+        if self._delay and (target := element.get("target", "").strip()) in INTERNAL:
+            raise ChartError(
+                f"{self._where} has a delay and the target {target!r}, whose events are taken "
+                "within the step. Drop the target."
+            )
+        self._id = element.get("id") or None
+        location = element.get("idlocation")
+        self._write_id = location and writer(location, evaluator, declares=True)
+        self._values = named_values(element, evaluator)
+        self._content = _content(element.find("content"), evaluator)
+
+    def __call__(self, *_: Any, **kwargs: Any) -> None:
+        engine, send_id = kwargs["machine"]._engine, self._id
+        try:
+            if self._write_id and not send_id:
+                engine.progress.ids += 1
+                send_id = f"_id.{engine.progress.ids}"
+                self._write_id(send_id, kwargs)
+            target, arrival = self._evaluate(send_id, kwargs)
+        except ChartError:
+            raise
+        except Exception as error:
+            raise ContentError(f"{self._where}: {error}", send_id) from error
+        engine.dispatch(target, arrival)
+
+    def _evaluate(self, send_id: str | None, kwargs: dict[str, Any]) -> tuple[str | None, Arrival]:
+        machine = kwargs["machine"]
+        if (kind := self._type(**kwargs)) and kind != ORIGIN_TYPE:
+            raise ValueError(f"the type {kind!r} is not supported.")
+        target = self._target(**kwargs) or None
+        is_internal = target in INTERNAL
+        if is_internal or target in ("parent", machine._engine.address):
+            target = None  # the library, and so release 1.0.0, gives "parent" to the machine itself
+        if target is not None and not (isinstance(target, str) and target.startswith("#_")):
+            raise ValueError(f"{target!r} is no target. Give '#_parent' or '#_<invokeid>'.")
+        if not (name := self._event(**kwargs)) or not isinstance(name, str):
+            raise ValueError(f"{name!r} is not the name of an event.")
+        delay = self._delay(**kwargs) if self._delay else 0
+        return target, Arrival(
+            machine,
+            BoundEvent(id=name, delay=delay, internal=is_internal, _sm=machine),
+            send_id,
+            args=(self._content(**kwargs),) if self._content else (),
+            kwargs=self._values(**kwargs),
+            origin=None if is_internal else machine._engine.address,
         )
-    # The library would drop a `<param location>` and a `<content expr>`.
-    params = [replace(param, expr=param.expr or param.location) for param in action.params]
-    for param in params:
-        evaluator.compile_value(param.expr or "")  # refuse a bad one now, not when it is sent
-    content = element.find("content[@expr]")
-    content_value = None if content is None else evaluator.compile_value(content.get("expr"))
-    event = action.event and action.event.strip()
-    plain = replace(action, event=event, params=params, delay=None, delayexpr=None, idlocation=None)
-
-    def send(*args: Any, **kwargs: Any) -> None:
-        machine, send_id = kwargs["machine"], action.id
-        if action.idlocation and not send_id:
-            actions._ensure_writable_target(action.idlocation, "<send> 'idlocation'")
-            machine._engine.progress.ids += 1
-            send_id = f"_id.{machine._engine.progress.ids}"
-            setattr(machine.model, action.idlocation, send_id)
-        settled = replace(plain, id=send_id, delay=f"{delay(**kwargs)}ms" if delay else None)
-        reads_content: Any = evaluator
-        if content_value:
-            settled.content, reads_content = "expr", copy(evaluator)
-            reads_content.eval_literal = lambda _: content_value(**kwargs)
-        actions.create_send_action_callable(settled, reads_content)(*args, **kwargs)
-
-    return send
 
 
-def _delay(action: SendAction, where: str, evaluator: Evaluator) -> Content | None:
+def _content(element: Element | None, evaluator: Evaluator) -> Content | None:
+    if element is None:
+        return None
+    if expression := element.get("expr"):
+        return evaluator.compile_value(expression)
+    if xml := inner_xml(element):
+        return lambda **_: xml
+    text = " ".join((element.text or "").split())
+    return (lambda **_: evaluator.eval_literal(text)) if text else None
+
+
+def _delay(element: Element, where: str, evaluator: Evaluator) -> Content | None:
     """What works out the delay in milliseconds. One that is written out is read at once."""
-    written: object = action.delay
-    if written is None and action.delayexpr is not None:
-        expression = ast.parse(as_python(action.delayexpr), mode="eval").body
+    written: object = element.get("delay")
+    if written is None and (source := element.get("delayexpr")) is not None:
+        expression = ast.parse(as_python(source), mode="eval").body
         if not isinstance(expression, ast.Constant):
-            evaluate = evaluator.compile_value(action.delayexpr)
+            evaluate = evaluator.compile_value(source)
             return lambda **kwargs: written_delay(evaluate(**kwargs), where)
         written = expression.value
     if written is None:

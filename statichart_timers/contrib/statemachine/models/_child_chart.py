@@ -1,7 +1,15 @@
+import os
+from pathlib import Path
+from typing import Any, Self, cast
+
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from ..._internals import manager_for, row_of, tenancy
+from .._errors import ChartError
+from .._links import tenant_of
 from .._model import ChartModel
+from .._scxml import InlineChart
 
 
 class ChildChart(ChartModel):
@@ -14,10 +22,57 @@ class ChildChart(ChartModel):
     #: The `<content>`. It is empty for a chart that has a file to itself.
     chart_source = models.TextField(_("source"), default="", editable=False)
 
+    _chart_owner: ChartModel | None = None
+
     class Meta:
         app_label = "statichart_timers_charts"
         verbose_name = _("child chart")
         verbose_name_plural = _("child charts")
 
-    def get_chart(self) -> str:
-        return self.chart_path
+    def __str__(self) -> str:
+        return f"{self.chart_path} of {self.chart_owner}"
+
+    def get_chart(self) -> Path | InlineChart:
+        path = Path(os.path.normpath(_folder_of(self._chart_owner_row()) / self.chart_path))
+        return InlineChart(self.chart_source, path) if self.chart_source else path
+
+    @property
+    def chart_trusted(self) -> bool:  # type: ignore[override]
+        return self._chart_owner_row().chart_trusted
+
+    @property
+    def timer_delivery(self) -> str:  # type: ignore[override]
+        return self._chart_owner_row().timer_delivery
+
+    @classmethod
+    def _for(cls, parent: ChartModel, path: Path, source: str) -> Self:
+        """A row that is not saved yet."""
+        owner = parent._chart_owner_row()
+        child = cls(
+            chart_owner=tenancy.current.without_prefix(owner.timer_scope),
+            chart_path=os.path.relpath(path, _folder_of(owner)),
+            chart_source=source,
+        )
+        child._chart_owner = owner
+        return child
+
+    def _chart_owner_row(self) -> ChartModel:
+        if self._chart_owner is None:
+            scope = tenant_of(self.timer_scope) + self.chart_owner
+            self._chart_owner = row_of(scope, manager_for(self).db).first()
+        if self._chart_owner is None:
+            raise ChartError(
+                f"{self.timer_scope!r} belongs to {self.chart_owner!r}, which is gone."
+            )
+        return self._chart_owner
+
+    def _chart_end_invocation(self, visit: str, caller_context: Any) -> None:
+        """Nothing but its parent knows of the row, so it goes too."""
+        super()._chart_end_invocation(visit, caller_context)
+        if not self._running_step(self._state.db or ""):
+            self.timers.all().cancel_pending()
+            self.delete()
+
+
+def _folder_of(owner: ChartModel) -> Path:
+    return Path(cast(str, owner.get_chart())).parent
