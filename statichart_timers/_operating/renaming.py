@@ -4,7 +4,7 @@ Migrations call these, perhaps before our own have all run, so they use no colum
 first migration, and `key_scope` if it is there.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import AbstractContextManager
 from functools import reduce
 from operator import or_
@@ -14,6 +14,7 @@ from django.core.management.base import CommandError
 from django.db import connections
 from django.db.models import Case, CharField, Exists, F, OuterRef, Q, QuerySet, Value, When
 from django.db.models.functions import Coalesce, Concat, Length, NullIf, Substr
+from django.dispatch import Signal
 
 from .._core.limits import MAX_NAME_LENGTH
 from .._core.states import UNFINISHED
@@ -23,6 +24,12 @@ from .search import scope_starts_with
 
 _MOST_NAMED = 10
 _TEXT: "CharField[str, str]" = CharField()
+
+# For other tables that hold scopes. Each is sent in the rename's transaction, with `database`,
+# `old` and `new`. The last two also have `starts`, which are how the hosts' scopes start.
+scopes_moved = Signal()
+event_renamed = Signal()
+state_renamed = Signal()
 
 
 class RenameRefused(CommandError):
@@ -37,8 +44,13 @@ def has_timers(database: str, start: str) -> bool:
 
 def move_scopes(database: str, old: str, new: str) -> None:
     """Make the scopes that start with `old` start with `new`. Idempotency keys do not change."""
-    if old == new or not has_timers(database, old):
-        return
+    if old != new:
+        if has_timers(database, old):
+            _move_timers(database, old, new)
+        scopes_moved.send(None, database=database, old=old, new=new)
+
+
+def _move_timers(database: str, old: str, new: str) -> None:
     timers = TimerJob.objects.using(database)
     moving = timers.filter(scope_starts_with(old))
     what = f"Cannot move the timers of {old!r} to {new!r}"
@@ -77,7 +89,7 @@ def finish_moves(database: str) -> None:
             first_scopes.put_in_place(store_for(database))
 
 
-def rename_event(database: str, starts: Iterable[str], old: str, new: str) -> None:
+def rename_event(database: str, starts: Collection[str], old: str, new: str) -> None:
     """Rename an event, and a send id that equals it, in the scopes that start so."""
     if old == new or not _has_table(database):
         return
@@ -96,6 +108,7 @@ def rename_event(database: str, starts: Iterable[str], old: str, new: str) -> No
         event=new,
         send_id=Case(When(send_id=old, then=Value(new)), default="send_id", output_field=_TEXT),
     )
+    event_renamed.send(None, database=database, starts=starts, old=old, new=new)
 
 
 def _has_table(database: str) -> bool:

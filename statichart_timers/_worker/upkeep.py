@@ -1,6 +1,7 @@
 """What any firing process does on the side: rescue, settle late cancels, prune."""
 
 import time
+from collections.abc import Callable
 
 from .._conf import config
 from .._store import store_for
@@ -12,6 +13,10 @@ PRUNE_EVERY = 10.0  # unless the last pass left some behind
 PRUNE_FOR = 0.1
 BATCH = 500
 
+#: Integrations add the pruning of their own tables. Each gets the database and the most rows that
+#: it may delete, and returns whether it has more to do.
+pruners: list[Callable[[str, int], bool]] = []
+
 
 class Upkeep:
     def __init__(self, database: str, every: float = 1.0) -> None:
@@ -19,6 +24,7 @@ class Upkeep:
         self._every = every
         self._next_run = self._next_prune = 0.0
         self._pruning = Outage("prune finished timers")
+        self._pruning_others = Outage("prune the history of charts")
 
     def run_if_due(self) -> None:
         if time.monotonic() < self._next_run:
@@ -32,6 +38,19 @@ class Upkeep:
             with self._pruning.survived():  # firing must not depend on it
                 if not _prune(store):
                     self._next_prune = 0.0
+            with self._pruning_others.survived():
+                if not _prune_others(self._database):
+                    self._next_prune = 0.0
+
+
+def _prune_others(database: str) -> bool:
+    """Return whether nothing is left to prune."""
+    stop_at = time.monotonic() + PRUNE_FOR
+    for prune in pruners:
+        while prune(database, BATCH):
+            if time.monotonic() >= stop_at:
+                return False
+    return True
 
 
 def _prune(store: Store) -> bool:

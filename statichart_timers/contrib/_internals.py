@@ -4,6 +4,8 @@ from .._conf import BadSetting, config
 from .._core.delivery import Skipped
 from .._core.durations import parse_offset
 from .._core.log import logger
+from .._operating import renaming
+from .._operating.formatting import printable
 from .._operating.renaming import move_scopes
 from .._operating.search import scope_starts_with
 from .._payload import envelope, tagged_json
@@ -11,6 +13,7 @@ from .._payload.plain_values import plain_value
 from .._store import store_for
 from .._store.base import Arming
 from .._worker.reporting import report_error
+from .._worker.upkeep import pruners
 from ..models import _tenancy as tenancy
 from ..models._bulk import arm_each_once, new_arming
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
@@ -40,6 +43,9 @@ __all__ = [
     "new_arming",
     "parse_offset",
     "plain_value",
+    "printable",
+    "pruners",
+    "renaming",
     "report_error",
     "row_of",
     "scope_maker",

@@ -8,8 +8,9 @@ from django.db.migrations.state import ProjectState
 from django.db.models import Q, QuerySet
 
 from .._operating.chunks import in_chunks
-from .._operating.renaming import RenameRefused
+from .._operating.renaming import RenameRefused, state_renamed
 from ._base import Rename, concrete_model
+from ._timers import scope_starts
 
 
 class RenameChartState(Rename):
@@ -31,6 +32,9 @@ class RenameChartState(Rename):
         model = concrete_model(state, app_label, self.model_name)
         if not any(field.name == "chart_states" for field in model._meta.fields):
             raise RenameRefused(f"Cannot rename {old!r}: {model._meta.label} is no ChartModel.")
+        # The steps are beside the timers, which may be in another database than the rows.
+        starts = scope_starts(state, model._meta.label_lower)
+        state_renamed.send(None, database=database, starts=starts, old=old, new=new)
         if not self.allow_migrate_model(database, model):
             return
         rows = model._base_manager.using(database)

@@ -67,10 +67,15 @@ class RenameTimerEvent(Rename):
         self, app_label: str, database: str, state: ProjectState, old: str, new: str
     ) -> None:
         label = concrete_model(state, app_label, self.model_name)._meta.label_lower
-        rename_event(database, map(_scope_start, {label, *_children(state, label)}), old, new)
+        rename_event(database, scope_starts(state, label), old, new)
 
     def describe(self) -> str:
         return f"Rename the timer event {self.old_name} on {self.model_name} to {self.new_name}"
+
+
+def scope_starts(state: ProjectState, label: str) -> list[str]:
+    """How the scopes of a model start, and those of the models that inherit from it."""
+    return [_scope_start(each) for each in {label, *_children(state, label)}]
 
 
 def _children(state: ProjectState, label: str) -> Iterator[str]:

@@ -27,7 +27,7 @@ PUBLIC = {
     ".contrib.fsm": "TimedFSM",
     ".contrib.opentelemetry": "TracedModelDelivery TracingMixin trace_context",
     ".contrib.prometheus": "TimerCollector",
-    ".contrib.statemachine": "ChartError ChartModel ChartQuerySet ChartSession Child",
+    ".contrib.statemachine": "ChartError ChartModel ChartQuerySet ChartSession ChartStep Child",
     ".contrib.statemachine.apps": "TimerChartsConfig",
     ".contrib.statemachine.models": "",
     ".contrib.tenants": "",

@@ -15,9 +15,10 @@ SHARED_APPS = [
     "django_q",
     "statichart_timers",
     "statichart_timers.contrib.tenants",
+    "statichart_timers.contrib.statemachine",
 ]
-TENANT_APPS = ["tests.tenants.shop"]
-INSTALLED_APPS = SHARED_APPS + TENANT_APPS
+TENANT_APPS = ["tests.tenants.shop", "statichart_timers.contrib.statemachine"]
+INSTALLED_APPS = list(dict.fromkeys(SHARED_APPS + TENANT_APPS))
 TENANT_MODEL = "customers.Customer"
 TENANT_DOMAIN_MODEL = "customers.Domain"
 TENANT_LIMIT_SET_CALLS = os.environ.get("TENANT_LIMIT_SET_CALLS") == "1"

@@ -15,12 +15,18 @@ except ImportError as error:
 from ._child import Child
 from ._errors import ChartError
 
-__all__ = ["ChartError", "ChartModel", "ChartQuerySet", "ChartSession", "Child"]
+__all__ = ["ChartError", "ChartModel", "ChartQuerySet", "ChartSession", "ChartStep", "Child"]
 
 # This package can be an installed app, which Django imports before it can load models.
-_LAZY = {"ChartModel": "._model", "ChartQuerySet": "._queryset", "ChartSession": "._session"}
+_LAZY = {
+    "ChartStep": "._history",
+    "ChartModel": "._model",
+    "ChartQuerySet": "._queryset",
+    "ChartSession": "._session",
+}
 
 if TYPE_CHECKING:
+    from ._history import ChartStep
     from ._model import ChartModel
     from ._queryset import ChartQuerySet
     from ._session import ChartSession

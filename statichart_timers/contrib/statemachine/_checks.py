@@ -13,10 +13,18 @@ from ._charts import ChartClass, chart_class
 from ._child import Child
 from ._engine import Progress
 from ._errors import ChartError
+from ._history import kept_for
 from ._machine import Machine
 from ._scxml import no_such_entry
 
-_OPTIONS = ("chart", "get_chart", "chart_trusted", "chart_invokes", "timer_delivery")
+_OPTIONS = (
+    "chart",
+    "get_chart",
+    "chart_trusted",
+    "chart_invokes",
+    "chart_history",
+    "timer_delivery",
+)
 
 
 def check_model(model: Any, per_row: bool, hidden: Collection[str]) -> Iterator[CheckMessage]:
@@ -29,6 +37,11 @@ def check_model(model: Any, per_row: bool, hidden: Collection[str]) -> Iterator[
             _check_entries(model, chart)
         except (ChartError, InvalidDefinition) as error:
             yield Error(str(error), obj=model, id="statichart_timers.E101")
+    if model.chart_history is not None:
+        try:
+            kept_for(model)
+        except ChartError as error:
+            yield Error(str(error), obj=model, id="statichart_timers.E103")
     concrete = model._meta.concrete_model or model
     if changed := [
         name for name in _OPTIONS if getattr(model, name) != getattr(concrete, name, None)

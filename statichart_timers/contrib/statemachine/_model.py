@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
+from datetime import timedelta
 from enum import Enum
 from typing import Any, ClassVar, Self, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.core import checks
 from django.db import models, router, transaction
-from django.db.models.signals import class_prepared, post_save, pre_delete, pre_save
+from django.db.models.signals import class_prepared, post_delete, post_save, pre_delete, pre_save
 from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
@@ -16,7 +17,7 @@ from statichart_timers import Delivered, Discarded, Event, Retry, Snooze, TimerF
 from statichart_timers.models import TimerHost, TimerJob
 
 from .._internals import handlers_of
-from . import _checks, _deleting, _effects, _invoked_function, _messages
+from . import _checks, _deleting, _effects, _history, _invoked_function, _messages
 from ._chart_data import read_datamodel
 from ._charts import Chart, chart_class, has_invocations
 from ._child import Child
@@ -44,6 +45,8 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     chart_trusted: ClassVar[bool] = False
     #: What an SCXML chart may name in `<invoke type="python" src="...">`.
     chart_invokes: ClassVar[Mapping[str, TimerFunction[Any] | Child]] = {}
+    #: How long to keep the steps that `chart_steps()` lists, such as "90d".
+    chart_history: ClassVar[str | timedelta | None] = None
 
     # All are empty until the machine has started.
     chart_states = MachineField(_("active states"), default="", editable=False)
@@ -138,6 +141,10 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
 
     chart_post.alters_data = chart_apost.alters_data = True  # type: ignore[attr-defined]
 
+    def chart_steps(self) -> list[_history.ChartStep]:
+        """The steps that `chart_history` has kept, oldest first. They hold no event data."""
+        return _history.steps_of(self)
+
     def on_timer(self, event: Event) -> Delivered | Discarded | Snooze | None:
         """Call the event's `@timer_handler` if there is one, and otherwise take a step."""
         route = _messages.route_of(event.data)
@@ -152,7 +159,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         try:
             hops = _messages.counting_hops(self.timer_scope, event.name, route)
             with hops, transaction.atomic(database):
-                return self._step(database, fire, event.caller_context)
+                return self._step(database, fire, event.caller_context, _history.cause_of(event))
         except Snoozed as snoozed:
             return snoozed.answer
 
@@ -195,7 +202,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         if running := self._running_step(database):
             halt(running)
         elif self.chart_status == "active" and (row := self._locked_row(database).first()):
-            row._step(database, halt, caller_context)
+            row._step(database, halt, caller_context, "parent")
 
     def _locked_row(self, database: str) -> models.QuerySet[Self]:
         no_key = transaction.get_connection(database).features.has_select_for_no_key_update
@@ -229,7 +236,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
             # During save(), `update_fields` excluded these edits, so leave them unsaved.
             if not in_save:
                 row._apply_edits(database, self._edits())
-            result = row._step(database, action, caller_context, in_save=in_save)
+            result = row._step(database, action, caller_context, "send", in_save=in_save)
             if row.pk is not None:
                 self.refresh_from_db(database)
         return result
@@ -239,6 +246,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         database: str,
         action: Callable[[StoredMachine], _Result],
         caller_context: Any,
+        cause: _history.Cause,
         *,
         in_save: bool = False,
     ) -> _Result:
@@ -258,6 +266,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
                     if self._chart_birth:
                         machine.adopt(self._chart_birth)
                     machine.start(caller_context)
+                    cause = "start"
                 result = action(machine)
                 if self.pk is not None:
                     machine.settle(before.chart_status != "done", caller_context)
@@ -266,6 +275,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
             if self.pk is not None:  # a callback may have deleted the row
                 after = machine.columns()
                 _effects.carry_out(timers, scope, machine.take_effects(), self.timer_delivery)
+                _history.record(self, machine.engine.taken, cause)
                 if machine.must_halt:
                     timers.filter(scope=scope).cancel_pending()
                 if after != before or self._edits():
@@ -306,6 +316,7 @@ def _on_class_prepared(sender: type[models.Model], **_: Any) -> None:
     """For each model by itself: a receiver for all would slow down the deletion of every other."""
     if issubclass(sender, ChartModel):
         pre_delete.connect(_deleting.end_family, sender=sender)
+        post_delete.connect(_history.forget, sender=sender)
 
 
 # A chart's `on="delete"`, `cond="check"` or event "timer" must not find these on the row.

@@ -11,3 +11,8 @@ class TimerChartsConfig(AppConfig):
     label = "statichart_timers_charts"  # python-statemachine's own app is called "statemachine"
     verbose_name = _("Charts")
     default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from ._history_upkeep import connect
+
+        connect()
