@@ -24,7 +24,7 @@ define each_database
 done
 endef
 
-.PHONY: demo serve test test-all soak bench lint
+.PHONY: demo serve test test-all soak bench lint docs
 
 demo: $(VENV)/.example
 	$(BIN)/python manage.py demo
@@ -50,6 +50,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	DATABASE_URL=sqlite://:memory: $(BIN)/python manage.py makemigrations --check --dry-run
+
+# Every warning is an error, such as a link to a heading that is gone.
+docs: $(VENV)/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_build
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

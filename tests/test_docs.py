@@ -7,7 +7,7 @@ from tests.support.project import README, Project, examples
 
 pytestmark = pytest.mark.once
 
-PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @pytest.mark.slow

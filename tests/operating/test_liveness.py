@@ -1,4 +1,4 @@
-"""The probe of docs/production.md, as it is written there, against real clusters."""
+"""The probe of docs/how-to/production.md, as it is written there, against real clusters."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from tests.support.waiting import wait_until
 
 from .rows import timer
 
-PROBE = re.search(r"- (test -n .*)", (ROOT / "docs/production.md").read_text())[1]
+PROBE = re.search(r"- (test -n .*)", (ROOT / "docs/how-to/production.md").read_text())[1]
 
 
 @pytest.fixture
