@@ -17,6 +17,7 @@ SECTIONS = [
     "calls",
     "bulk",
     "network",
+    "workflows",
     "lateness",
     "recovery",
     "millions",

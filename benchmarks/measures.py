@@ -88,6 +88,22 @@ def drain(contender, kind="update", backlog=None, seconds=4):
     return {"rate": stride * (span["count"] - 1) / (span["last"] - span["first"]), "MB": memory}
 
 
+def workflows(contender, count=500):
+    """Whole workflows a second, from the first one's start to the last one's third step."""
+    contender.reset()
+    first, *keys = targets(some_keys(count + 1))
+    ended = Target.objects.filter(hits__gte=3)
+    with running(contender):
+        time.sleep(8)  # DBOS builds its tables as it starts
+        contender.start([first])
+        wait_until(ended.exists, timeout=60)
+        began = time.time()
+        contender.start(keys)
+        wait_until(lambda: ended.count() > count, timeout=300, every=0.5)
+    assert not Target.objects.filter(hits__gt=3).exists(), contender.name
+    return {"rate": count / (ended.aggregate(at=Max("at"))["at"] - began)}
+
+
 def long_drain(contender, once_filled, minutes):
     """Jobs a second at the start and at the end of a drain that lasts for minutes."""
     contender.reset()

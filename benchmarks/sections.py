@@ -21,9 +21,18 @@ from .contenders.pgqueuer import PGQueuer, PGQueuerInSets
 from .contenders.procrastinate import Procrastinate
 from .contenders.q2 import Q2Schedule
 from .contenders.tasks_db import TasksDB
+from .contenders.workflows import Charts, DBOSWorkflows
 from .network import slow_network
 
-PACKAGES = ["django", "psycopg", "django-q2", "pgqueuer", "procrastinate", "django-tasks-db"]
+PACKAGES = [
+    "django",
+    "psycopg",
+    "django-q2",
+    "pgqueuer",
+    "procrastinate",
+    "django-tasks-db",
+    "dbos",
+]
 
 
 class Bench:
@@ -83,6 +92,10 @@ class Bench:
         with slow_network():
             rows = {c.name: partial(measures.drain, c) for c in contenders}
             self._compare("Drain, with 1 ms added to each round trip", rows)
+
+    def workflows(self):
+        rows = {c.name: partial(measures.workflows, c) for c in (Charts(), DBOSWorkflows())}
+        self._compare("Workflows", rows, rounds=3)
 
     def calls(self):
         rows = {c.name: partial(measures.calls, c) for c in self.all}

@@ -6,7 +6,11 @@ from pathlib import Path
 
 from django.db import models, transaction
 from django.db.models import F
+from statemachine import State, StateChart
+from statemachine.contrib.timeout import timeout
 
+from statichart_timers import timer_function
+from statichart_timers.contrib.statemachine import ChartModel, Child
 from statichart_timers.models import TimerHost, batch_handler, timer_handler
 
 
@@ -50,3 +54,48 @@ def hang_once(key):
     if not path.exists():
         path.write_text(str(os.getpid()))
         time.sleep(600)
+
+
+@timer_function
+def charge(order, event):
+    work(order.pk)
+
+
+class ShipmentChart(StateChart):
+    moving = State(initial=True)
+    arrived = State(final=True)
+
+    arrive = moving.to(arrived)
+
+    def on_enter_moving(self):
+        self.send("arrive", delay=1)
+
+    def on_arrive(self):
+        work(self.model.pk)
+
+
+class OrderChart(StateChart):
+    charging = State(initial=True, invoke=charge)
+    shipping = State(
+        invoke=[
+            Child("work.Shipment", fields=lambda order: {"pk": order.pk}),
+            timeout(3600, on="lose"),
+        ]
+    )
+    complete = State(final=True)
+    lost = State(final=True)
+
+    done_invoke_charging = charging.to(shipping)
+    done_invoke_shipping = shipping.to(complete)
+    lose = shipping.to(lost)
+
+    def on_enter_complete(self):
+        work(self.model.pk)
+
+
+class Shipment(ChartModel):
+    chart = ShipmentChart
+
+
+class Order(ChartModel):
+    chart = OrderChart
