@@ -13,9 +13,10 @@ PRUNE_EVERY = 10.0  # unless the last pass left some behind
 PRUNE_FOR = 0.1
 BATCH = 500
 
-#: Integrations add the pruning of their own tables. Each gets the database and the most rows that
-#: it may delete, and returns whether it has more to do.
-pruners: list[Callable[[str, int], bool]] = []
+#: Gets the most rows that it may delete, and returns whether it has more to do.
+Pruner = Callable[[int], bool]
+#: Integrations add the pruning of their own tables. Each entry makes a `Pruner` for a database.
+pruners: list[Callable[[str], Pruner]] = []
 
 
 class Upkeep:
@@ -24,6 +25,7 @@ class Upkeep:
         self._every = every
         self._next_run = self._next_prune = 0.0
         self._pruning = Outage("prune finished timers")
+        self._other_pruners = [make_pruner(database) for make_pruner in pruners]
         self._pruning_others = Outage("prune the history of charts")
 
     def run_if_due(self) -> None:
@@ -39,15 +41,15 @@ class Upkeep:
                 if not _prune(store):
                     self._next_prune = 0.0
             with self._pruning_others.survived():
-                if not _prune_others(self._database):
+                if not _prune_others(self._other_pruners):
                     self._next_prune = 0.0
 
 
-def _prune_others(database: str) -> bool:
+def _prune_others(others: list[Pruner]) -> bool:
     """Return whether nothing is left to prune."""
     stop_at = time.monotonic() + PRUNE_FOR
-    for prune in pruners:
-        while prune(database, BATCH):
+    for prune in others:
+        while prune(BATCH):
             if time.monotonic() >= stop_at:
                 return False
     return True

@@ -1,6 +1,8 @@
 """`chart_history` and `chart_steps()`."""
 
+import time
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from django.apps import apps
@@ -11,7 +13,7 @@ from statemachine import State, StateChart
 from statemachine.contrib.timeout import timeout
 
 from statichart_timers._worker import upkeep
-from statichart_timers.contrib.statemachine import ChartError, ChartStep
+from statichart_timers.contrib.statemachine import ChartError, ChartStep, _history_upkeep
 from statichart_timers.contrib.statemachine.models import StoredStep
 from tests.apps.charts.models import Checkout, Run
 
@@ -122,6 +124,19 @@ def test_upkeep_prunes_expired_steps_in_bounded_batches(start, timer_clock, monk
     assert StoredStep.objects.count() == 2
     rounds.run_if_due()
     assert [len(steps(row)) for row in [*old, young]] == [0, 0, 0, 1]
+
+
+def test_upkeep_rests_between_rounds(start, timer_clock, monkeypatch):
+    monkeypatch.setattr(upkeep, "PRUNE_EVERY", 0)
+    row, rounds = start(Door), upkeep.Upkeep("default", every=0)
+    rounds.run_if_due()
+    timer_clock.advance("91d")
+    rounds.run_if_due()
+    assert len(steps(row)) == 1
+    later = time.monotonic() + _history_upkeep.REST
+    monkeypatch.setattr(_history_upkeep, "time", SimpleNamespace(monotonic=lambda: later))
+    rounds.run_if_due()
+    assert steps(row) == []
 
 
 def test_a_model_without_a_history_stores_none_and_says_so(db):

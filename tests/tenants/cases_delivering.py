@@ -158,6 +158,7 @@ def test_a_timeout_that_strikes_as_a_delivery_leaves_its_schema_does_not_stay_in
         set_tenant(tenant, *arguments)
 
     job = arm_order(acme)
+    monkeypatch.setattr("statichart_timers._worker.upkeep.pruners", [])  # they enter schemas too
     monkeypatch.setattr(connection, "set_tenant", set_tenant_or_time_out)
     fire()
     assert (fresh(job).state, connection.schema_name) == ("retryable", "public")

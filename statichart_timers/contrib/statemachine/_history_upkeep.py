@@ -3,6 +3,7 @@
 With django-tenants, the public schema and each tenant's may have a table of steps.
 """
 
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,28 +19,36 @@ from .models import StoredStep
 _Steps = QuerySet[StoredStep]
 _TEXT: "TextField[str, str]" = TextField()
 
+#: Seconds from the end of one round through the schemas to the start of the next.
+REST = 600.0
+
 
 class StepPruner:
     """Each call prunes one table, so that a thousand tenants do not hold up the timers."""
 
-    def __init__(self) -> None:
-        self._schemas_left: dict[str, list[str]] = {}
+    def __init__(self, database: str) -> None:
+        self._database = database
+        self._schemas_left: list[str] = []
+        self._next_round = 0.0
 
-    def __call__(self, database: str, most: int) -> bool:
+    def __call__(self, most: int) -> bool:
         """Delete up to `most` expired steps, and return whether there is more to do."""
-        left = self._schemas_left.setdefault(database, [])
-        if not left:
+        left = self._schemas_left
+        if not left and time.monotonic() >= self._next_round:
             left += tenancy.current.prefixes(StoredStep)
-        # Taken off first, so that an error in one schema does not stop the others for ever.
-        if left and self._prune(database, prefix := left.pop(), most) == most:
-            left.append(prefix)
+        if left:
+            # Taken off first, so that an error in one schema does not stop the others for ever.
+            prefix = left.pop()
+            if self._prune(prefix, most) == most:
+                left.append(prefix)
+            self._next_round = time.monotonic() + REST
         return bool(left)
 
-    def _prune(self, database: str, prefix: str, most: int) -> int:
-        with tenancy.current.entered(prefix, database):
-            if not _has_table(database):
+    def _prune(self, prefix: str, most: int) -> int:
+        with tenancy.current.entered(prefix, self._database):
+            if not _has_table(self._database):
                 return 0
-            steps = StoredStep.objects.using(database)
+            steps = StoredStep.objects.using(self._database)
             expired = steps.filter(expires_at__lte=timezone.now()).order_by("expires_at")
             # Read first: on SQLite, even a DELETE that finds nothing waits for the write lock.
             keys = list(expired.values_list("pk", flat=True)[:most])
@@ -48,12 +57,9 @@ class StepPruner:
             return len(keys)
 
 
-_pruner = StepPruner()
-
-
 def connect() -> None:
-    if _pruner not in pruners:
-        pruners.append(_pruner)
+    if StepPruner not in pruners:
+        pruners.append(StepPruner)
     renaming.scopes_moved.connect(_move_scopes)
     renaming.event_renamed.connect(_rename_event)
     renaming.state_renamed.connect(_rename_state)
