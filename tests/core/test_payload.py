@@ -98,10 +98,10 @@ def test_a_corrupt_payload_fails_at_once(payload):
 
 def test_a_payload_from_a_later_release_is_retried():
     job = scripted()
-    TimerJob.objects.update(payload=b"v2 plain:?")
+    TimerJob.objects.update(payload=b"v3 plain:?")
     fire()
     assert fresh(job).state == "retryable"
-    assert "format version 2" in fresh(job).last_error
+    assert "format version 3" in fresh(job).last_error
 
 
 class Reversing:

@@ -62,6 +62,7 @@ def test_what_the_release_stored_is_unchanged_by_the_migrations_and_fires_once(s
     code.start_cluster()
     unfinished = f"SELECT event FROM {TIMERS} WHERE finished_at IS NULL"
     until(lambda: site.sql(unfinished) == [("give_back",)])  # which the loan sends on lapsing
+    until(lambda: not site.sql("SELECT 1 FROM statichart_timers_latecancel"))  # upkeep clears it
 
     after = site.new.report()
     assert after == site.old.report()
