@@ -3,11 +3,9 @@
 from pprint import pformat
 
 from django.contrib.admin import AdminSite
-from django.contrib.admin.utils import quote
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Model
 from django.http import HttpRequest
-from django.urls import reverse
 
 from .._core.errors import CorruptPayload
 from .._operating.diagnosis import diagnose
@@ -16,9 +14,10 @@ from .._operating.facts import facts, has_extra, moments
 from .._operating.formatting import error_summary, printable, printable_lines
 from .._operating.times import is_late
 from ..models import TimerHost, TimerJob, TimerQuerySet
-from ..models._scopes import row_of
+from ..models._invocations import split_invocation_scope
 from . import _cells
 from ._queries import of_scope
+from ._rows import RowLink, link_to_row
 
 _MOST_DATA = 20_000  # characters
 
@@ -55,22 +54,8 @@ def _data(job: TimerJob) -> dict[str, object]:
     return {"text": printable_lines(text[:_MOST_DATA]), "is_cut": len(text) > _MOST_DATA}
 
 
-def _host(request: HttpRequest, site: AdminSite, job: TimerJob) -> dict[str, object] | None:
+def _host(request: HttpRequest, site: AdminSite, job: TimerJob) -> RowLink | None:
     """The row that the scope names, as far as this user may see it on this site."""
-    scope, base = job.scope, Model if has_extra(job, "function") else TimerHost
-    try:
-        model = row_of(scope, TimerJob.objects.db, base).model
-    except LookupError:
-        return None
-    # The model itself comes before its proxies.
-    admins = [each for each in site._registry.values() if each.opts.concrete_model is model]
-    missing = None
-    for model_admin in sorted(admins, key=lambda each: each.opts.proxy):
-        row, opts = model_admin.get_object(request, scope.partition(":")[2]), model_admin.opts
-        if model_admin.has_view_or_change_permission(request, row):
-            if row is not None:
-                view = f"admin:{opts.app_label}_{opts.model_name}_change"
-                link = reverse(view, args=[quote(row.pk)], current_app=site.name)
-                return {"label": opts.verbose_name, "name": printable(str(row)), "url": link}
-            missing = {"label": opts.verbose_name}
-    return missing  # type: ignore[return-value]
+    if has_extra(job, "invocation"):
+        return link_to_row(request, site, split_invocation_scope(job.scope)[0], TimerHost)
+    return link_to_row(request, site, job.scope, Model if has_extra(job, "function") else TimerHost)

@@ -1,0 +1,179 @@
+"""What the page of a `ChartModel` row shows of its machine.
+
+Import this only for such a row: it needs python-statemachine.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from django.contrib.admin import AdminSite
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.safestring import mark_safe
+from django.utils.translation import gettext, gettext_lazy
+
+from .._operating.formatting import from_now, local_time, printable
+from .._operating.search import scope_starts_with
+from .._store import clock
+from ..contrib.statemachine import ChartError, ChartModel
+from ..contrib.statemachine._charts import chart_class
+from ..contrib.statemachine._family import Wait, waits_of
+from ..contrib.statemachine._history import steps_of
+from ..contrib.statemachine._outline import Box, outline, walk
+from ..contrib.statemachine._picture import NoPicture, picture
+from ..models import TimerJob, TimerQuerySet
+from ..models._invocations import invocation_scope, split_invocation_scope
+from . import _cells
+from ._queries import of_scope
+from ._rows import link_to_row
+
+MOST_STEPS = 50
+
+_NO_PICTURE = {
+    "no graphviz": gettext_lazy("Install Graphviz on this server to see the chart as a picture."),
+    "too large": gettext_lazy("The chart has too many states for a picture."),
+    "failed": gettext_lazy("Graphviz could not draw the chart."),
+}
+_KINDS_OF_STATE = {
+    "final": gettext_lazy("final"),
+    "parallel": gettext_lazy("parallel"),
+    "history": gettext_lazy("history"),
+    "deep history": gettext_lazy("deep history"),
+}
+_KINDS_OF_WAIT = {
+    "function": gettext_lazy("function"),
+    "child": gettext_lazy("child"),
+    "timeout": gettext_lazy("timeout"),
+}
+_CAUSES = {
+    "start": gettext_lazy("when it started"),
+    "send": gettext_lazy("sent by the application"),
+    "timer": gettext_lazy("from a timer"),
+    "post": gettext_lazy("posted to it"),
+    "invocation": gettext_lazy("from what it invoked"),
+    "parent": gettext_lazy("ended by its parent"),
+}
+
+
+def machine_cards(
+    request: HttpRequest, site: AdminSite, row: ChartModel, timers: TimerQuerySet, has_pages: bool
+) -> dict[str, object]:
+    """`timers` are all that this user may see. They link to their own pages if `has_pages`."""
+    timer_site = site if has_pages else None
+    return {
+        "status": row.chart_status,
+        "active": _names(row.chart_states.split()),
+        "chart": _chart(row),
+        "family": _family(request, site, row, timers, timer_site),
+        "calls": _calls(row, timers, timer_site),
+        "history": _history(row),
+    }
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [printable(name) for name in names]
+
+
+def _chart(row: ChartModel) -> dict[str, object]:
+    try:
+        boxes = outline(chart_class(row.get_chart(), row.chart_trusted))
+    except Exception as error:  # the page must open, so that the row can be put right
+        return {"problem": printable(f"{type(error).__name__}: {error}")}
+    active = set(row.chart_states.split())
+    shown: dict[str, object] = {
+        "states": _states(boxes, active),
+        "unknown": _names(sorted(active.difference(box.id for box in walk(boxes)))),
+    }
+    try:
+        return shown | {"picture": mark_safe(picture(boxes, active))}
+    except NoPicture as error:
+        return shown | {"no_picture": _NO_PICTURE[error.reason]}
+
+
+def _states(boxes: Iterable[Box], active: Collection[str]) -> list[dict[str, object]]:
+    return [
+        {
+            "id": printable(box.id),
+            "kind": _KINDS_OF_STATE.get(box.kind),
+            "is_active": box.id in active,
+            "invokes": _names(box.invokes),
+            "arrows": [
+                {
+                    "events": _names(arrow.events),
+                    "guards": _names(arrow.guards),
+                    "targets": _names(arrow.targets),
+                }
+                for arrow in box.arrows
+            ],
+            "children": _states(box.children, active),
+        }
+        for box in boxes
+    ]
+
+
+def _family(
+    request: HttpRequest,
+    site: AdminSite,
+    row: ChartModel,
+    timers: TimerQuerySet,
+    timer_site: AdminSite | None,
+) -> dict[str, object]:
+    def relative(wait: Wait) -> dict[str, object]:
+        """Of a row that this user may not see, only the scope is shown."""
+        link = link_to_row(request, site, wait.scope, ChartModel)
+        if link is None or link.row is None:
+            return {"name": printable(wait.scope)}
+        return {"name": link.name, "url": link.url, "active": _names(link.row.chart_states.split())}
+
+    def with_timer(wait: Wait) -> dict[str, object]:
+        jobs, _has_more = of_scope(timers.filter(scope=wait.scope, send_id=wait.send_id))
+        return {"name": printable(wait.name), "timer": jobs and _cells.row(jobs[0], timer_site)}
+
+    try:
+        waits = waits_of(row)
+    except ChartError as error:
+        return {"problem": printable(str(error))}
+    return {
+        "parent": next((relative(each) for each in waits if each.kind == "parent"), None),
+        "waits": [
+            {"kind": _KINDS_OF_WAIT[each.kind], "state": printable(each.state)}
+            | (relative(each) if each.kind == "child" else with_timer(each))
+            for each in waits
+            if each.kind != "parent"
+        ],
+    }
+
+
+def _calls(row: ChartModel, timers: TimerQuerySet, site: AdminSite | None) -> dict[str, object]:
+    """The timers of invoked functions, each of which has a scope of its own."""
+    start = invocation_scope(row.timer_scope, "")
+    jobs, has_more = of_scope(timers.filter(scope_starts_with(start), extras__invocation=True))
+
+    def is_own(job: TimerJob) -> bool:  # another row's text key may start as this one's does
+        return split_invocation_scope(job.scope)[0] == row.timer_scope
+
+    return {"rows": [_cells.row(job, site) for job in jobs if is_own(job)], "has_more": has_more}
+
+
+def _history(row: ChartModel) -> dict[str, object] | None:
+    if row.chart_history is None:
+        return None
+    try:
+        steps = steps_of(row, last=MOST_STEPS + 1)
+    except ChartError as error:
+        return {"problem": printable(str(error))}
+    now = clock.to_utc(timezone.now())
+    return {
+        "has_more": len(steps) > MOST_STEPS,
+        "steps": [
+            {
+                "time": local_time(step.at),
+                "ago": from_now(clock.to_utc(step.at) - now),
+                "event": printable(step.event or ""),
+                "exited": _names(step.exited),
+                "entered": _names(step.entered),
+                "cause": _CAUSES.get(step.cause, ""),
+            }
+            for step in steps[-MOST_STEPS:]
+        ],
+    }
