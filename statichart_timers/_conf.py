@@ -156,7 +156,7 @@ def _timeout(value: Any) -> float | None:
     if type(value) not in (int, float):
         value = parse_duration(value, field="TIMEOUT").total_seconds()
     if not 0 < value <= MAX_DELAY.total_seconds():
-        raise InvalidTimer(f"TIMEOUT must be above 0 seconds, or None for no bound, not {value}.")
+        raise InvalidTimer(f"TIMEOUT must be above 0 seconds, or None for no limit, not {value}.")
     return float(value)
 
 

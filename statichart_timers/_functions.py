@@ -57,14 +57,17 @@ class TimerFunction(Generic[_Target]):
         return f"<timer function {self.name!r}>"
 
     def on_failure(self, handler: _OnFailure) -> _OnFailure:
-        """Decorate a function of `(target, event, failure)`, to run once a timer has failed."""
+        """Decorate a function `(target, event, failure)`. It runs when a timer fails for good."""
         self._on_failure = handler
         return handler
 
     def arm(self, target: _Target, **options: Any) -> "TimerJob":
-        """Set the target's timer, in place of any that is pending.
+        """Set the target's timer, in place of any that is pending, and return it.
 
-        It takes the options of `row.timers.arm`, apart from `send_id`.
+            nudge.arm(user, after="3d", data={"text": "Hello"})
+
+        The options are those of `TimerJob.objects.arm`, without `send_id`: `after`, `at`, `every`,
+        `calendar`, `data`, `caller_context`, `delivery` and `once`.
         """
         if "send_id" in options:
             raise InvalidTimer("send_id cannot be given: a function has one timer for each target.")
@@ -79,30 +82,43 @@ class TimerFunction(Generic[_Target]):
         return self._timers(target).due_at(self._send_id)
 
     def remaining(self, target: _Target) -> timedelta | None:
-        """As `row.timers.remaining`."""
+        """The time until the target's pending timer is due, or `None` if it has none.
+
+        It is never below zero, and stands still while the timer is suspended. With a calendar it is
+        working time.
+        """
         return self._timers(target).remaining(self._send_id)
 
     def suspend(self, target: _Target) -> int:
-        """As `row.timers.suspend`."""
+        """Keep the target's timer from firing until `resume`. Return 1, or 0 if it has none."""
         return self._timers(target).suspend(self._send_id)
 
     def resume(self, target: _Target, *, keep_remaining: bool = False) -> int:
-        """As `row.timers.resume`."""
+        """Undo `suspend`. Return 1, or 0 if the target has no suspended timer.
+
+        The timer keeps its due time. With `keep_remaining`, it gets the time that it had left.
+        """
         return self._timers(target).resume(self._send_id, keep_remaining=keep_remaining)
 
     def reschedule(
         self, target: _Target, *, at: datetime | None = None, by: Duration | None = None
     ) -> int:
-        """As `row.timers.reschedule`."""
+        """Move the target's pending timer to `at`, or `by` a duration such as `"-2h"`.
+
+        Return 1, or 0 if it has none.
+        """
         return self._timers(target).reschedule(self._send_id, at=at, by=by)
 
     async def aarm(self, target: _Target, **options: Any) -> "TimerJob":
+        """The async version of `arm`."""
         return await sync_to_async(self.arm)(target, **options)
 
     async def acancel(self, target: _Target) -> int:
+        """The async version of `cancel`."""
         return await sync_to_async(self.cancel)(target)
 
     async def adue_at(self, target: _Target) -> datetime | None:
+        """The async version of `due_at`."""
         return await sync_to_async(self.due_at)(target)
 
     def _timers(self, target: object) -> "HostTimers":
@@ -174,7 +190,7 @@ def find(name: str) -> TimerFunction[Any]:
             break
     if name not in _registry:
         raise LookupError(
-            f"There is no @timer_function {name!r}. If it has moved, give it that as its name=. A "
+            f"There is no @timer_function {name!r}. If it has moved, pass that as its name=. A "
             "function with a name= must be imported by an installed app's models or timers module."
         )
     return _registry[name]

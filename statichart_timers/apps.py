@@ -11,6 +11,8 @@ __all__ = ["StatichartTimersConfig"]
 
 
 class StatichartTimersConfig(AppConfig):
+    """The app. Django uses this class when `"statichart_timers"` is in `INSTALLED_APPS`."""
+
     name = "statichart_timers"
     verbose_name = _("Timers")
     default_auto_field = "django.db.models.BigAutoField"

@@ -7,5 +7,5 @@ __all__ = ["exponential"]
 
 
 def exponential(attempts: int) -> timedelta:
-    """2**attempts seconds with up to 10% jitter, capped at one hour."""
+    """The default wait before a retry: 2**attempts seconds plus up to 10%, at most an hour."""
     return timedelta(seconds=min(2 ** min(attempts, 12) * random.uniform(1, 1.1), 3600))

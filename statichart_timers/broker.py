@@ -1,6 +1,6 @@
 """The django-q2 broker that makes a stock `qcluster` fire timers.
 
-It stores nothing, and carries the host's tasks exactly as the broker under it does.
+It stores nothing. The project's own tasks go through their usual broker, unchanged.
 """
 
 from typing import Any
@@ -17,7 +17,7 @@ class TimerBrokerMixin:
     """Adds timers to a broker class: `class MyBroker(TimerBrokerMixin, SomeBroker)`."""
 
     def dequeue(self) -> Any:
-        """Fetch the host's tasks from the next base class. Timers reach the workers another way."""
+        """Fetch the project's own tasks from the next base class. Timers do not come this way."""
         return super().dequeue()  # type: ignore[misc]
 
 
@@ -38,4 +38,7 @@ def _stock_broker() -> Any:
 
 
 class TimerBroker(TimerBrokerMixin, _stock_broker()):  # type: ignore[misc]
-    """Fires timers, and carries the host's tasks on the broker that `Q_CLUSTER` selects."""
+    """Name this class as `Q_CLUSTER["broker_class"]`, and that cluster fires timers.
+
+    Your own tasks stay on the broker that `Q_CLUSTER` selects with `orm`, `redis` and so on.
+    """

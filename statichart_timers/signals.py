@@ -12,8 +12,19 @@ __all__ = [
 ]
 
 timer_scheduled = Signal()
+"""A timer was stored, or was moved by `arm`."""
+
 timer_cancelled = Signal()
+"""A timer has ended as `cancelled`."""
+
 timer_delivered = Signal()
+"""A timer has ended as `delivered`."""
+
 timer_discarded = Signal()
-timer_failed = Signal()  # also carries `error` and `will_retry`
+"""A timer has ended as `discarded`. `job.discard_status` says why."""
+
+timer_failed = Signal()
+"""An attempt has failed. This signal also carries `error` and `will_retry`."""
+
 timer_rescued = Signal()
+"""A timer was taken back from a worker that died or lost its connection."""

@@ -43,7 +43,10 @@ class Status(Figures):
 
 
 def get_status(timers: TimerQuerySet | None = None) -> Status:
-    """Count `timers`, by default all. If the database cannot answer, this raises."""
+    """Count `timers` (by default all), and find how long the oldest due one has waited.
+
+    If the database cannot answer, this raises.
+    """
     timers = (TimerJob.objects if timers is None else timers).all()._unsliced().order_by()
     # A queue in the settings is reported even when it is empty, so that its metrics never vanish.
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)

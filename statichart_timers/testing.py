@@ -1,4 +1,4 @@
-"""Virtual time for tests of host code."""
+"""A clock for tests of code that has timers."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -25,7 +25,17 @@ _NO_ZONE = timezone(timedelta(hours=1))
 class TimerClock:
     """Stops the clock, for timers and for `timezone.now()`, and moves it when told to.
 
+        with TimerClock() as clock:
+            order.timers.arm("expire", after="30m")
+            [job] = clock.advance("1h")
+
     Timers fire through the real firing code, in this thread and in the test's transaction.
+
+    - `start`: where the clock starts. The default is the present.
+    - `using`: the database whose timers fire.
+    - `raise_errors`: a handler's error comes out of `advance`. If false, the timer is retried.
+    - `max_follow_ups`: how many repeats and new timers one `advance` may fire. One more raises
+      `RuntimeError`, which stops a timer that arms itself for ever.
     """
 
     def __init__(
@@ -70,7 +80,10 @@ class TimerClock:
         return self.advance_to(self._utc + parse_duration(by, field="by"))
 
     def advance_to(self, moment: datetime) -> list[TimerJob]:
-        """Move on to an instant. A timer appears once for each attempt, as that attempt left it."""
+        """Move on to a datetime, and return the timers that fired on the way, in order.
+
+        A timer appears once for each attempt, in the state that the attempt left it in.
+        """
         target = _instant("moment", moment)
         if target < self._utc:
             raise InvalidTimer(f"moment {moment} is in the past: the clock is at {self.now()}.")

@@ -20,7 +20,7 @@ def _misspelt_name() -> Iterator[CheckMessage]:
     if not hasattr(settings, SETTING):
         for name in get_close_matches(SETTING, dir(settings), n=1, cutoff=0.9):
             yield Error(
-                f"The setting {name} is not read by anything.",
+                f"The setting {name} is unknown, and has no effect.",
                 hint=f"Write {SETTING}.",
                 id="statichart_timers.E001",
             )

@@ -12,12 +12,16 @@ from .retry import Failure, Retry
 
 @dataclass(frozen=True, slots=True)
 class Delivered:
-    """The machine got the event. The delivery's writes commit."""
+    """An answer to a timer: it was handled. The handler's writes commit."""
 
 
 @dataclass(frozen=True, slots=True)
 class Discarded:
-    """The machine is not live; `status` is the host's word for why. The writes commit."""
+    """An answer to a timer: it no longer applies, so do not try again.
+
+    `status` says why, such as `"paid"`, and is stored as the timer's `discard_status`. The
+    handler's writes commit.
+    """
 
     status: str
 
@@ -33,7 +37,12 @@ class Skipped(Discarded):
 
 @dataclass(frozen=True, slots=True, init=False)
 class Snooze:
-    """Not yet: roll back and try again after `delay`, without spending an attempt."""
+    """An answer to a timer: not yet, so try again after `delay`.
+
+        return Snooze("5m")
+
+    The handler's writes roll back, and no attempt is spent.
+    """
 
     delay: timedelta
 
@@ -60,17 +69,22 @@ Answer = Delivered | Discarded | Snooze
 
 
 class DeliveryBackend(ABC):
-    """Hands fired timers to their machines. One instance per alias serves a whole process."""
+    """The base class of a backend, which takes a due timer to the machine that its scope names.
+
+    Write `deliver`, and name the class as `BACKEND` in an entry of `DELIVERIES`. Each process makes
+    one instance for that entry, with its `OPTIONS` as keyword arguments.
+    """
 
     #: How long clusters leave a due timer to some other process that delivers for this backend.
     grace: Duration = timedelta(0)
 
     @abstractmethod
     def deliver(self, scope: str, effect: SendDelayed) -> Answer:
-        """Check that the machine is live, and feed it `fired_event(scope, effect)`.
+        """Check that the machine is still running, and give it `fired_event(scope, effect)`.
 
-        This runs inside the timer's transaction. Raise when the machine's store cannot answer,
-        and be safe to run twice for one timer.
+        Return `Delivered()`, `Discarded(status)` or `Snooze(delay)`. This runs in the timer's
+        transaction, and may run twice for one timer. If the machine cannot be loaded just now,
+        raise: the timer is then retried.
         """
 
     def get_retry(self, scope: str, event: str) -> Retry | None:

@@ -66,7 +66,11 @@ class _Reading(NamedTuple):
 
 
 def parse_duration(value: Duration, *, field: str = "duration") -> timedelta:
-    """Read a `timedelta`, or text such as `"1h30m"`. Errors name `field`."""
+    """Return a duration as a `timedelta`. It is one already, or text such as `"1h30m"`.
+
+    Raises `InvalidTimer` if it is unreadable, ambiguous, negative or above 100 years. The message
+    calls it `field`.
+    """
     return _parse(value, field, signed=False, allow_days=True)
 
 
@@ -188,5 +192,5 @@ def _unit(spelling: str) -> int:
     if spelling in _MONTHS_AND_YEARS:
         raise ValueError("a month or a year is ambiguous, as its length varies; give it in days")
     if spelling not in _MICROSECONDS:
-        raise ValueError(f"{spelling!r} is no unit of time; {_EXAMPLES}")
+        raise ValueError(f"{spelling!r} is not a unit of time; {_EXAMPLES}")
     return _MICROSECONDS[spelling]

@@ -12,10 +12,12 @@ SCXML_EVENT_PROCESSOR = "http://www.w3.org/TR/scxml/#SCXMLEventProcessor"
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class SendDelayed:
-    """Send `event` to the machine after `delay_ms`, like SCXML's `<send delay>`.
+    """A request to send `event` after `delay_ms`, like SCXML's `<send delay>`.
 
-    `ordinal` is the machine's own count of its delayed sends, so a replayed step yields the same
-    one. `id_from_author` is false when an interpreter made up the `send_id`.
+    Pass it to `TimerJob.objects.schedule`. `send_id` is the name by which it can be cancelled.
+    `ordinal` is the machine's own count of its delayed sends: a step that runs again must give the
+    same number, and then stores no second timer. `data` and `caller_context` reach the handler
+    unchanged. Set `id_from_author` to false if your interpreter made up the `send_id`.
     """
 
     event: str
@@ -48,7 +50,7 @@ def stored_effect(**fields: Any) -> SendDelayed:
 
 @dataclass(frozen=True, slots=True)
 class Cancel:
-    """Cancel what is pending under `send_id`, like SCXML's `<cancel>`."""
+    """A request to cancel the pending timers with this `send_id`, like SCXML's `<cancel>`."""
 
     send_id: str
 
@@ -58,7 +60,11 @@ class Cancel:
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Event:
-    """A fired timer as its machine sees it, with the fields of SCXML's `_event`."""
+    """What a handler gets when its timer fires. The fields follow SCXML's `_event`.
+
+    `name`, `data` and `caller_context` are what the timer was armed with. `send_id` is `None` if an
+    interpreter made it up. `origin` is `"#_scxml_"` and then the scope.
+    """
 
     name: str
     data: Any = field(default=None, repr=False)  # error trackers record the repr of each variable
@@ -72,7 +78,7 @@ class Event:
 
 
 def fired_event(scope: str, effect: SendDelayed) -> Event:
-    """The event that a backend feeds to the machine when `effect` comes due."""
+    """Make the `Event` for a timer that has come due. A backend calls this in `deliver`."""
     job = delivering.get()
     return event_with_key(scope, effect, job and job.idempotency_key)
 

@@ -2,7 +2,7 @@
 
 
 class InvalidTimer(ValueError):
-    """An argument is wrong or past a limit. The message starts with the field's name."""
+    """An argument is wrong or past a limit. The message starts with the argument's name."""
 
 
 class CorruptPayload(Exception):
@@ -10,7 +10,7 @@ class CorruptPayload(Exception):
 
 
 class WorkerLost(Exception):
-    """The `error` of `timer_failed` when the last attempt died with its worker."""
+    """The worker died during the timer's last attempt. It is the `error` of `timer_failed`."""
 
 
 class DeliveryTimeout(SystemExit, KeyboardInterrupt):

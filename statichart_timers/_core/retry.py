@@ -49,7 +49,10 @@ class Retry:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Why a timer failed for good, as its failure handler gets it."""
+    """Why a timer failed for good. A failure handler gets it as its last argument.
+
+    `error_type` and `message` describe the last error. `attempts` is how many were made.
+    """
 
     #: The name of the last error's class, such as `"CardDeclined"` or `"DeliveryTimeout"`.
     error_type: str

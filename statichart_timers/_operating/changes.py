@@ -40,7 +40,7 @@ class Outcome:
         return {
             "superseded": gettext("failed, and cancelled or armed again since"),
             "dismissed": gettext("failed, and dismissed"),
-            "cancel_requested": gettext("a cancel is already on record"),
+            "cancel_requested": gettext("already asked to cancel"),
             "changed_meanwhile": gettext("fired or changed while this ran"),
         }.get(reason) or gettext("in the state “%(state)s”") % {"state": State(reason).label}
 

@@ -40,7 +40,9 @@ def _most_attempts(job: TimerJob) -> int:
 
 def _sentences(job: TimerJob) -> Iterator[str]:
     if has_extra(job, "failure"):
-        yield gettext("This is a failure step: it hands a failed timer to its failure handler.")
+        yield gettext(
+            "This is a failure step: it calls the failure handler of a timer that failed."
+        )
     if job.dismissed_at and job.state == State.FAILED:
         yield gettext("It failed for good %(finished)s, on attempt %(attempts)d.")
         if job.dismissed_at == job.finished_at:  # one statement did both
@@ -60,7 +62,7 @@ def _sentences(job: TimerJob) -> Iterator[str]:
         if cancelled:
             yield gettext("A cancel has come since: it is not tried again after this attempt.")
         elif job.suspended_at:
-            yield gettext("It was suspended since: that holds for whatever follows this attempt.")
+            yield gettext("It has been suspended since. That applies after this attempt.")
     elif cancelled:
         yield gettext("It was cancelled during its last attempt, and will not be tried again.")
     elif job.state in READY:
@@ -82,7 +84,7 @@ def _sentences(job: TimerJob) -> Iterator[str]:
                 "Its send id was cancelled or armed again since, so it cannot be retried."
             )
         else:
-            yield gettext("Put the cause right, then retry it.")
+            yield gettext("Fix the cause, then retry it.")
     if job.delivery not in config().deliveries:
         yield gettext("Its delivery, “%(delivery)s”, is not in this process's settings.")
 

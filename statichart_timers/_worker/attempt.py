@@ -109,7 +109,7 @@ def _record_afresh(store: Store, attempts: list[Attempt]) -> list[Attempt]:
             reporting.report_error(
                 attempt.job,
                 attempt.error or error,
-                "Attempt %d at %s lost its claim or its connection. If it did not commit, the "
+                "Attempt %d at %s was taken over or lost its connection. If it did not commit, the "
                 "timer is rescued.",
                 *(attempt.job.attempts, attempt.job),
             )

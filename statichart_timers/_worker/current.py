@@ -9,6 +9,9 @@ if TYPE_CHECKING:
 
 
 def current_timer() -> "TimerJob | None":
-    """The timer being delivered, or `None` outside a delivery."""
+    """The `TimerJob` whose handler is running now, or `None` outside a handler.
+
+    It is also `None` in a batch handler that has more than one timer.
+    """
     job: TimerJob | None = delivering.get()
     return job

@@ -92,7 +92,7 @@ def _after_error(jobs: list[TimerJob], error: BaseException) -> list[Attempt]:
     if len(jobs) == 1 and not (job._is_in_batch and _is_deadlock(error)):
         return [Attempt(job, results.raised(job, error), error=error)]
     logger.warning(
-        "A batch met %s. Each of these %d timers runs again alone, starting with %s.",
+        "A batch failed with %s. Each of these %d timers runs again alone, starting with %s.",
         *(type(error).__name__, len(jobs), job),
     )
     return [Attempt(job, results.RUN_ALONE) for job in jobs]

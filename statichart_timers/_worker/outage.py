@@ -36,5 +36,5 @@ class Outage:
         else:
             if self._began is not None:
                 lasted = time.monotonic() - self._began
-                logger.warning("Able to %s again, after %.1f s.", self._activity, lasted)
+                logger.warning("Can %s again, after %.1f s.", self._activity, lasted)
             self._began, self._next_report = None, 0.0

@@ -28,12 +28,15 @@ else:
 
 
 class TimerHostAdminMixin(_ModelAdmin):
-    """For a `TimerHost` model: `class OrderAdmin(TimerHostAdminMixin, admin.ModelAdmin)`."""
+    """Shows a row's timers below its form in the admin. The model must be a `TimerHost`.
+
+    class OrderAdmin(TimerHostAdminMixin, admin.ModelAdmin): ...
+    """
 
     def check(self, **kwargs: Any) -> list[CheckMessage]:
         messages = super().check(**kwargs)
         if not issubclass(self.opts.concrete_model or self.model, TimerHost):
-            problem = f"{type(self).__name__} shows the timers of a model that is no TimerHost."
+            problem = f"{type(self).__name__} shows the timers of a model that is not a TimerHost."
             hint = f"Add TimerHost to the bases of {self.opts.label}, or take the mixin off."
             messages.append(Error(problem, hint, type(self), "statichart_timers.E302"))
         return messages

@@ -42,7 +42,7 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
     search_fields = ("scope",)
     search_help_text = gettext_lazy(
         "A scope (shop.order:42, order 42 or 42), an event, a timer's id or an idempotency key. "
-        "End with * for the scopes that start so."
+        "End with * to match the start of a scope."
     )
     actions = [_actions.list_action(name) for name in _actions.ACTIONS]
     list_per_page = 50

@@ -45,10 +45,12 @@ class FernetCodec:
         self._newest = ids[0]
 
     def encode(self, plain: bytes) -> bytes:
+        """Encrypt a payload with the first key."""
         body = b"fernet1:%b:%b" % (self._newest, self._fernets[self._newest].encrypt(plain))
         return b"%b:%b" % (body, _checksum(body))
 
     def decode(self, encoded: bytes) -> bytes:
+        """Decrypt a payload. Raises `CorruptPayload` if it is damaged."""
         body, _, checksum = encoded.rpartition(b":")
         if not body or checksum != _checksum(body):
             raise CorruptPayload("The encrypted payload does not match its checksum.")

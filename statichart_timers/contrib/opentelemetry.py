@@ -37,6 +37,7 @@ class TracingMixin(DeliveryBackend):
     """Put it before a delivery backend, and each attempt runs in a span."""
 
     def deliver(self, scope: str, effect: SendDelayed) -> Delivered | Discarded | Snooze:
+        """Call the backend's own `deliver` inside a span."""
         with _span([effect], _attributes(scope, effect)) as span:
             answer = super().deliver(scope, effect)  # type: ignore[safe-super]
             span.set_attribute("timer.answer", type(answer).__name__)

@@ -30,7 +30,10 @@ _GAUGES = {
 
 
 class TimerCollector(Collector):
-    """Asks each of `databases` at every scrape. Default: the router's write database."""
+    """A Prometheus collector with gauges for each queue: `registry.register(TimerCollector())`.
+
+    Each scrape queries each of `databases`. The default is the router's write database.
+    """
 
     def __init__(self, *databases: str) -> None:
         for database in databases:
@@ -46,6 +49,7 @@ class TimerCollector(Collector):
             )
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        """Query the databases, and give the gauges. The registry calls this at each scrape."""
         # The caller may be a request, an event loop or the client's own server, where nobody
         # would close a connection. A thread of our own suits them all.
         with ThreadPoolExecutor(1) as thread:

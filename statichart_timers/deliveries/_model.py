@@ -31,7 +31,11 @@ _Receiver = Callable[[Any], Answer | None]
 
 
 class ModelDelivery(DeliveryBackend):
-    """Delivers to the row that the scope names, under that row's lock."""
+    """The default backend. It locks the row that the scope names, and calls its handler.
+
+    The timer is discarded if the row is gone, or if its `timer_status()` is not `"active"`. This
+    backend also calls timer functions.
+    """
 
     def deliver(self, scope: str, effect: SendDelayed) -> Answer:
         job, event = current_timer(), fired_event(scope, effect)

@@ -24,13 +24,16 @@ _EXIT_WAIT = 5.0  # for a running delivery, when the interpreter exits
 
 
 class Session(Protocol):
-    """A machine in memory. The runner thread calls these two, so they need their own locking."""
+    """What `sessions.register` takes: a machine that lives in this process's memory.
+
+    A background thread calls its two methods, so guard what they share with other threads.
+    """
 
     def timer_status(self) -> str:
-        """`"active"`, or the session's word for its end, under which its timers are discarded."""
+        """Return `"active"`, or a word such as `"over"` to have its timers discarded."""
 
     def on_timer(self, event: Event) -> Answer | None:
-        """Take the event. `None` is delivered."""
+        """Handle the event. Return `None`, `Snooze(delay)` or `Discarded(status)`."""
 
 
 class SessionDelivery(DeliveryBackend):
@@ -59,7 +62,10 @@ class SessionDelivery(DeliveryBackend):
 
 
 class SessionRegistry:
-    """The runner thread starts with the first session, and ends after the last."""
+    """The sessions of this process, by scope.
+
+    A thread fires their timers. It starts with the first session, and ends after the last.
+    """
 
     def __init__(self) -> None:
         self._forget_all()
@@ -75,6 +81,7 @@ class SessionRegistry:
         self._thread: threading.Thread | None = None
 
     def register(self, scope: str, session: Session) -> None:
+        """Deliver the scope's timers to `session`. Raises `ValueError` if the scope is taken."""
         scope = checked_name("scope", scope)
         if not all(callable(getattr(session, name, None)) for name in ("timer_status", "on_timer")):
             raise TypeError(f"A session needs timer_status() and on_timer(event): {session!r}.")
@@ -87,12 +94,16 @@ class SessionRegistry:
             self._steer()
 
     def unregister(self, scope: str) -> None:
-        """A delivery that is under way still finishes. An unknown scope is no error."""
+        """Remove the scope's session. An unknown scope is no error.
+
+        A delivery that is under way still finishes.
+        """
         with self._lock:
             self._sessions.pop(scope, None)
             self._steer()
 
     def get(self, scope: str) -> Session | None:
+        """The session that is registered for this scope, or `None`."""
         return self._sessions.get(scope)
 
     def _steer(self) -> None:
@@ -124,7 +135,7 @@ def _aliases() -> list[str]:
                 aliases.append(alias)
     if not aliases:
         raise ImproperlyConfigured(
-            f"No working entry of {SETTING}['DELIVERIES'] delivers to sessions. Add "
+            f"No valid entry of {SETTING}['DELIVERIES'] delivers to sessions. Add "
             "'sessions': {'BACKEND': 'statichart_timers.deliveries.SessionDelivery'}."
         )
     return aliases
@@ -138,3 +149,4 @@ def _run(worker: Worker) -> None:
 
 
 sessions = SessionRegistry()
+"""The sessions of this process: `register(scope, session)`, `unregister` and `get`."""

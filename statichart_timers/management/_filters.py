@@ -15,7 +15,7 @@ from ..models import TimerJob, TimerQuerySet
 _FILTERS: dict[str, dict[str, Any]] = {
     "id": {"type": int, "help": "The timer with this id."},
     "scope": {"help": "Exactly this scope, such as shop.order:42."},
-    "scope_prefix": {"metavar": "PREFIX", "help": "Scopes that start so, such as shop.order:"},
+    "scope_prefix": {"metavar": "PREFIX", "help": "Scopes with this start, such as shop.order:"},
     "event": {"help": "Timers that send this event."},
     "send_id": {"help": "Timers under this send id."},
     "queue": {"help": "Timers in this queue."},
@@ -29,7 +29,7 @@ _FILTERS: dict[str, dict[str, Any]] = {
         "type": str.lower,
         "choices": STATE_NAMES,
         "metavar": "STATE",
-        "help": f"One of: {', '.join(STATE_NAMES)}. The first stands for the next four.",
+        "help": f"One of: {', '.join(STATE_NAMES)}. pending means any of the next four.",
     },
     "overdue": {"action": "store_true", "help": "Due, and waiting only for a worker."},
 }

@@ -30,8 +30,9 @@ class _Mark(NamedTuple):
 def timer_handler(event: str, *, retry: Retry | None = None) -> Callable[[_Method], _Method]:
     """Make a `TimerHost` method the handler of `event`. Stack it for several events.
 
-    The method takes `(self, event)`, and may be `async def`. `retry` overrides the delivery's
-    settings for this event.
+    The method takes `(self, event)`, and may be `async def`. It runs in the timer's transaction,
+    with the row locked. It returns `None`, `Snooze(delay)` or `Discarded(status)`. If it raises,
+    its writes roll back and the timer is retried: as `retry` says, or else as the settings say.
     """
     return _marker("timer_handler", event, checked_retry(retry))
 

@@ -25,19 +25,26 @@ from ._targets import CHUNK, Target
 
 
 class TimerHost:
-    """A mixin that gives each row of a model timers of its own. It adds no field."""
+    """A mixin that gives each row of a model timers of its own. It adds no field.
+
+    class Order(TimerHost, models.Model):
+        @timer_handler("expire")
+        def expire(self, event): ...
+
+    order.timers.arm("expire", after="30m")
+    """
 
     #: The entry of `DELIVERIES` that this model's timers get, unless `arm` names another.
     timer_delivery: ClassVar[str] = "default"
 
     @property
     def timer_scope(self) -> str:
-        """`"shop.order:42"`: the concrete model and the primary key."""
+        """The name that this row's timers are stored under, such as `"shop.order:42"`."""
         row = cast(models.Model, self)
         model = row._meta.concrete_model or type(row)
         if not issubclass(model, TimerHost):
             raise InvalidTimer(
-                f"scope would name {model._meta.label}, which is no TimerHost. "
+                f"scope would name {model._meta.label}, which is not a TimerHost. "
                 "Put the mixin on the concrete model, and not on its proxy."
             )
         return scope_of(row)
@@ -49,11 +56,19 @@ class TimerHost:
         return HostTimers(scope, manager_for(cast(models.Model, self)), self.timer_delivery)
 
     def timer_status(self) -> str:
-        """`"active"`, or the model's word for its end, under which its timers are discarded."""
+        """Override this to stop a row's timers. It is asked each time that one fires.
+
+        Return `"active"` to run the handler. With any other word, such as `"paid"`, the timer is
+        discarded, and the word is stored as its `discard_status`.
+        """
         return "active"
 
     def on_timer(self, event: Event) -> Answer | None:
-        """Call the event's handler. The row is locked, and its status is `"active"`."""
+        """Call the event's handler. The row is locked, and its status is `"active"`.
+
+        Override this to handle all events in one place. An event with no handler raises
+        `LookupError`, and so its timer is retried.
+        """
         model: type = type(self)
         handler = self._method_for(event, "timer_handler", handlers_of(model))
         if event.name in batch_events_of(model):

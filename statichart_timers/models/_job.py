@@ -53,11 +53,19 @@ _Manager = BaseTimerManager.from_queryset(TimerQuerySet)
 
 
 class TimerManager(_Manager["TimerJob"]):
-    """`TimerJob.objects`: it schedules, arms and cancels timers."""
+    """`TimerJob.objects`: it schedules, arms and cancels timers by their scope.
+
+    Each call joins your transaction. It goes to the router's write database, or to the one that
+    `db_manager()` names.
+    """
 
 
 class TimerJob(TimerColumns):
-    """One timer: an event that is delivered to a scope when its time has come."""
+    """One timer: a row that says which `event` goes to which `scope`, and when (`due_at`).
+
+    Change timers only through `TimerJob.objects`, its querysets and `row.timers`. A `save()`,
+    `update()` or `delete()` skips the rules that keep them exact.
+    """
 
     objects: ClassVar[TimerManager] = TimerManager()
 
@@ -131,12 +139,15 @@ class TimerJob(TimerColumns):
 
     @property
     def effect(self) -> SendDelayed:
-        """What was scheduled, decoded afresh."""
+        """The `SendDelayed` that was stored, with its `data`. It is decoded at each access."""
         return self._effect_with(*envelope.unpack(bytes(self.payload), config().codec))
 
     @property
     def idempotency_key(self) -> str:
-        """The dedup key as a UUID string: the same on every attempt, and safe in an HTTP header."""
+        """A UUID string that is the same on every attempt at this timer.
+
+        Send it with an outside call, so that the other service can ignore a repeat.
+        """
         return idempotency_key(self.key_scope or self.scope, self.ordinal, self.created_at)
 
     @property
@@ -152,7 +163,7 @@ class TimerJob(TimerColumns):
 
     @property
     def failure(self) -> Failure | None:
-        """If this timer is a failure step, the failure that it hands over."""
+        """If this timer calls a failure handler, the `Failure` that it passes. Otherwise `None`."""
         return self._extras.failure
 
     def cancel_requested(self) -> bool:

@@ -51,7 +51,11 @@ class BaseTimerManager(models.Manager[Job]):
         return self._db or router.db_for_write(self.model, **self._hints)  # type: ignore[attr-defined]
 
     def schedule(self, scope: str, effect: SendDelayed, *, delivery: str = "default") -> Job:
-        """Store a timer. A replay of `(scope, ordinal)` returns the stored one, as a conflict."""
+        """Store a timer for a machine that numbers its own delayed sends, and return it.
+
+        If the scope already has a timer with this `effect.ordinal`, nothing changes. That timer is
+        returned, with `conflict` set.
+        """
         return self._schedule(new_timer(scope, effect, config().delivery(delivery)))
 
     def schedule_many(
@@ -94,18 +98,29 @@ class BaseTimerManager(models.Manager[Job]):
         delivery: str = "default",
         once: bool = False,
     ) -> Job:
-        """Make this the one pending timer under `send_id`, which defaults to `event`.
+        """Set a timer, in place of any pending one with this scope and send id, and return it.
 
-        It is due `after` a duration, or `at` an instant. `every` makes it a series. Under a
-        `calendar`, `after` and `every` are working time.
-        With `once`, any timer stored under `send_id` is returned instead, as a conflict.
+        - `after` or `at`: when it is due, as a duration or as a datetime.
+        - `every`: repeat it by this rule. `after` or `at` is then optional, and is the first time.
+        - `calendar`: count `after` and `every` in working time.
+        - `send_id`: the name by which it is cancelled or replaced. The default is `event`.
+        - `data`, `caller_context`: plain values, which the handler gets on its `Event`.
+        - `delivery`: its entry of `DELIVERIES`.
+        - `once`: if a timer in any state has this send id, change nothing, and return that timer
+          with `conflict` set.
+
+        If the timer that it replaces is suspended, the new one is suspended too. A bad argument
+        raises `InvalidTimer`.
         """
         timing = Timing(after, at, every, calendar)
         timer = timer_to_arm(scope, event, send_id, data, caller_context, delivery)
         return self._arm(timer, timing, bool(once), Extras())
 
     def cancel(self, scope: str, send_id: Cancel | str) -> int:
-        """Cancel every pending timer under `(scope, send_id)`, and return how many."""
+        """Cancel the pending timers with this scope and send id, and return how many.
+
+        A timer that is executing is not counted. It runs on, but is not tried again.
+        """
         send_id = send_id.send_id if isinstance(send_id, Cancel) else send_id
         key = checked_name("scope", scope), checked_name("send_id", send_id)
         cancelled = store_for(self.db).cancel(*key)
@@ -144,13 +159,13 @@ class BaseTimerManager(models.Manager[Job]):
         return _bulk.cancel_many(self, targets, checked_name("send_id", send_id))
 
     def pending_for(self, scopes: Iterable[str]) -> dict[str, int]:
-        """How many timers `cancel` could reach in each scope, zeros included."""
+        """Return `{scope: number of pending timers}`, with 0 for a scope that has none."""
         return self._per_scope(
             scopes, lambda some: Q(scope__in=some) & CANCEL.reach, Count("*"), default=0
         )
 
     def due_for(self, scopes: Iterable[str], send_id: str) -> dict[str, datetime | None]:
-        """When each scope's first pending timer under `send_id` is due."""
+        """Return `{scope: when its first pending timer with this send id is due, or None}`."""
         send_id = checked_name("send_id", send_id)
         # "Pending" without the list of states, which would let the planner pick a slower index.
         pending = ~Q(state=State.EXECUTING) & ~cancelled_late()
@@ -159,29 +174,37 @@ class BaseTimerManager(models.Manager[Job]):
         )
 
     async def aschedule(self, scope: str, effect: SendDelayed, *, delivery: str = "default") -> Job:
+        """The async version of `schedule`."""
         return await sync_to_async(self.schedule)(scope, effect, delivery=delivery)
 
     async def aschedule_many(
         self, timers: Iterable[tuple[str, SendDelayed]], *, delivery: str = "default"
     ) -> list[Job]:
+        """The async version of `schedule_many`."""
         return await sync_to_async(self.schedule_many)(timers, delivery=delivery)
 
     async def aarm(self, scope: str, event: str, **options: Any) -> Job:
+        """The async version of `arm`."""
         return await sync_to_async(self.arm)(scope, event, **options)
 
     async def acancel(self, scope: str, send_id: Cancel | str) -> int:
+        """The async version of `cancel`."""
         return await sync_to_async(self.cancel)(scope, send_id)
 
     async def aarm_many(self, targets: Iterable[Any], event: str, **options: Any) -> int:
+        """The async version of `arm_many`."""
         return await sync_to_async(self.arm_many)(targets, event, **options)
 
     async def acancel_many(self, targets: Iterable[Any], send_id: Cancel | str) -> int:
+        """The async version of `cancel_many`."""
         return await sync_to_async(self.cancel_many)(targets, send_id)
 
     async def apending_for(self, scopes: Iterable[str]) -> dict[str, int]:
+        """The async version of `pending_for`."""
         return await sync_to_async(self.pending_for)(scopes)
 
     async def adue_for(self, scopes: Iterable[str], send_id: str) -> dict[str, datetime | None]:
+        """The async version of `due_for`."""
         return await sync_to_async(self.due_for)(scopes, send_id)
 
     def _arm(self, timer: NewTimer, timing: Timing, once: bool, extras: Extras) -> Job:
@@ -237,7 +260,7 @@ class BaseTimerManager(models.Manager[Job]):
             if (job.event, job.send_id) != (timer.event, timer.send_id):
                 logger.warning(
                     "A replay of %s, under send id %r, came with event %r and send id %r. The "
-                    "stored timer stands. Does the machine use ordinal %d twice?",
+                    "stored timer is kept. Does the machine use ordinal %d twice?",
                     *(job, job.send_id, timer.event, timer.send_id, job.ordinal),
                 )
         return replays

@@ -52,7 +52,7 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
         self._for_write = True  # a replica may lag, so reads go to the write database too
 
     def pending(self) -> Self:
-        """The timers that `cancel` reaches."""
+        """The timers that have yet to fire: scheduled, available, retryable or suspended."""
         return self.filter(CANCEL.reach)
 
     def overdue(self) -> Self:
@@ -69,7 +69,11 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
 
     @_changes_timers
     def cancel_pending(self) -> int:
-        """Cancel the pending timers. Executing ones are not counted, but will not be retried."""
+        """Cancel the pending timers, and return how many.
+
+        An executing one is not counted. It runs on, but is not tried again. A failed one is left as
+        it is.
+        """
         live = self._unsliced().filter(CANCEL.affected)
         with transaction.atomic(self.db):
             # Read each timer's chain now: by its turn, it may have passed that to its follow-up.
@@ -78,9 +82,9 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
 
     @_changes_timers
     def suspend(self) -> int:
-        """Keep pending timers from firing until they are resumed.
+        """Keep pending timers from firing until they are resumed, and return how many.
 
-        If an occurrence of a series is running, the timer that follows it is suspended.
+        A running occurrence of a series counts too: the timer that follows it is suspended.
         """
         timers = self._unsliced().filter(SUSPEND.reach)
         changes = {
@@ -94,9 +98,10 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
 
     @_changes_timers
     def resume(self, *, keep_remaining: bool = False) -> int:
-        """Let suspended timers fire: at their deadline, or after the time that they had left.
+        """Let suspended timers fire again, and return how many.
 
-        A series skips the occurrences that fell within the suspension.
+        They keep their due times. With `keep_remaining`, each gets the time that it had left. A
+        series skips the occurrences that fell within the suspension.
         """
         timers = self._unsliced().filter(RESUME.reach)
         state = Case(When(state=State.EXECUTING, then=F("state")), default=_WAITING)
@@ -128,13 +133,13 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
 
     @_changes_timers
     def reschedule(self, *, at: datetime | None = None, by: Duration | None = None) -> int:
-        """Move pending timers to `at`, or `by` a duration such as `"2h"` or `"-2h"`.
+        """Move pending timers to `at`, or `by` a duration such as `"-2h"`, and return how many.
 
-        Only the time changes. In a series, it moves this occurrence and not the later ones. Under
-        a calendar, `by` is working time.
+        Only the time changes. In a series, it moves this occurrence and not the later ones. With a
+        calendar, `by` is working time.
         """
         if (at is None) == (by is None):
-            raise InvalidTimer("at or by must be given, and not both.")
+            raise InvalidTimer("at or by is needed: give exactly one of them.")
         timers = self._unsliced().filter(RESCHEDULE.reach)
         state = Case(
             When(state=State.AVAILABLE, then=_WAITING),
@@ -161,17 +166,26 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
 
     @_changes_timers
     async def areschedule(self, *, at: datetime | None = None, by: Duration | None = None) -> int:
+        """The async version of `reschedule`."""
         return await sync_to_async(self.reschedule)(at=at, by=by)
 
     @_changes_timers
     def dismiss(self) -> int:
-        """Give failed timers up. They keep their errors, raise no alert and cannot be retried."""
+        """Give up on failed timers, and return how many.
+
+        They stay `failed` and keep their errors, but raise no alert and cannot be retried. They are
+        pruned `RETENTION` later.
+        """
         failed = self._unsliced().filter(DISMISS.reach)
         return failed.update(dismissed_at=DatabaseNow(), superseded=True)
 
     @_changes_timers
     def retry(self) -> int:
-        """Give failed timers new attempts, unless their key was cancelled or armed since."""
+        """Give failed timers a new set of attempts, and return how many.
+
+        It skips a timer that is dismissed, or whose send id was cancelled or armed again since. The
+        timers of one scope fire in the order of their due times.
+        """
         with transaction.atomic(self.db):
             return sum(
                 some.update(
@@ -186,7 +200,10 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
 
     @_changes_timers
     def make_due(self) -> int:
-        """Fire scheduled and retryable timers now. `due_at` keeps the original deadline."""
+        """Let scheduled and retryable timers fire now, and return how many.
+
+        `due_at` does not change, and the timers of one scope fire in that order.
+        """
         with transaction.atomic(self.db):
             return sum(
                 some.update(state=State.AVAILABLE, run_at=Least("run_at", now))

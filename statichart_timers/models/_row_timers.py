@@ -18,7 +18,10 @@ from ._timing import Timing
 
 
 class HostTimers:
-    """The timers of one row: `order.timers`. Each call has an async twin, such as `aarm`."""
+    """The timers of one row: `order.timers`. Changes join your transaction.
+
+    A timer's `send_id` is its event, unless `arm` was given another.
+    """
 
     def __init__(self, scope: str, manager: TimerManager, delivery: str = "default") -> None:
         self._scope = scope
@@ -33,12 +36,21 @@ class HostTimers:
         at: datetime | None = None,
         **options: Any,
     ) -> TimerJob:
-        """`TimerJob.objects.arm` for this row. `delivery` defaults to its `timer_delivery`."""
+        """Set a timer for this row, in place of any pending one with its send id, and return it.
+
+            order.timers.arm("expire", after="30m")
+            order.timers.arm("remind", at=order.ships_at, data={"channel": "sms"})
+            order.timers.arm("poll", every="15m")
+
+        The options are those of `TimerJob.objects.arm`: `every`, `calendar`, `send_id`, `data`,
+        `caller_context`, `delivery` and `once`. `delivery` defaults to the model's
+        `timer_delivery`.
+        """
         options.setdefault("delivery", self._delivery)
         return self._manager.arm(self._scope, event, after=after, at=at, **options)
 
     def cancel(self, send_id: Cancel | str) -> int:
-        """Cancel what is pending under `send_id`, and return how many. It ends a series."""
+        """Cancel the pending timers with this send id, and return how many. It ends a series."""
         return self._manager.cancel(self._scope, send_id)
 
     def due_at(self, send_id: str) -> datetime | None:
@@ -54,17 +66,23 @@ class HostTimers:
         return _moving.remaining(job, store_for(self._manager.db).now()) if job else None
 
     def suspend(self, send_id: str) -> int:
-        """Keep what is pending under `send_id` from firing, and return how many."""
+        """Keep the pending timers with this send id from firing, and return how many."""
         return self._under(send_id).suspend()
 
     def resume(self, send_id: str, *, keep_remaining: bool = False) -> int:
-        """Undo `suspend`. With `keep_remaining`, the time that was left starts again from now."""
+        """Undo `suspend`, and return how many timers were resumed.
+
+        They keep their due times. With `keep_remaining`, each gets the time that it had left.
+        """
         return self._under(send_id).resume(keep_remaining=keep_remaining)
 
     def reschedule(
         self, send_id: str, *, at: datetime | None = None, by: Duration | None = None
     ) -> int:
-        """Move what is pending under `send_id` to `at`, or `by` a duration such as `"-2h"`."""
+        """Move the pending timers with this send id, and return how many.
+
+        Give the new time as `at`, or the change as `by`, such as `"2h"` or `"-2h"`.
+        """
         return self._under(send_id).reschedule(at=at, by=by)
 
     def all(self) -> TimerQuerySet:
@@ -72,26 +90,33 @@ class HostTimers:
         return self._manager.filter(scope=self._scope)
 
     async def aarm(self, event: str, **options: Any) -> TimerJob:
+        """The async version of `arm`."""
         return await sync_to_async(self.arm)(event, **options)
 
     async def acancel(self, send_id: Cancel | str) -> int:
+        """The async version of `cancel`."""
         return await sync_to_async(self.cancel)(send_id)
 
     async def adue_at(self, send_id: str) -> datetime | None:
+        """The async version of `due_at`."""
         return await sync_to_async(self.due_at)(send_id)
 
     async def aremaining(self, send_id: str) -> timedelta | None:
+        """The async version of `remaining`."""
         return await sync_to_async(self.remaining)(send_id)
 
     async def asuspend(self, send_id: str) -> int:
+        """The async version of `suspend`."""
         return await sync_to_async(self.suspend)(send_id)
 
     async def aresume(self, send_id: str, *, keep_remaining: bool = False) -> int:
+        """The async version of `resume`."""
         return await sync_to_async(self.resume)(send_id, keep_remaining=keep_remaining)
 
     async def areschedule(
         self, send_id: str, *, at: datetime | None = None, by: Duration | None = None
     ) -> int:
+        """The async version of `reschedule`."""
         return await sync_to_async(self.reschedule)(send_id, at=at, by=by)
 
     def _arm_function(

@@ -112,7 +112,9 @@ def _locate(
     model = model_of(scope)
     try:
         if model is None or not issubclass(model, base):
-            raise LookupError(f"It names no installed {base.__name__}, or has no primary key.")
+            raise LookupError(
+                f"Its model is not an installed {base.__name__}, or it has no primary key."
+            )
         usual = timers_database == router.db_for_write(TimerJob)
         database = router.db_for_write(model) if usual else timers_database
         keys = [text_to_key(model, each.partition(":")[2], database) for each in scopes]

@@ -36,7 +36,9 @@ def _read(targets: Iterable[Any], database: str, at: Any) -> Iterator[Target]:
     # A `values_list()` has `_fields`, and may well be a list of scopes.
     if isinstance(targets, models.QuerySet) and getattr(targets, "_fields", None) is None:
         if not hasattr(targets.model, "_timer_targets"):
-            raise InvalidTimer(f"targets are {targets.model.__name__} rows, which is no TimerHost.")
+            raise InvalidTimer(
+                f"targets are {targets.model.__name__} rows, which is not a TimerHost."
+            )
         yield from targets.model._timer_targets(targets, database, at)
         return
     if at is not None:

@@ -21,6 +21,7 @@ class Rename(Operation):
     def rename(
         self, app_label: str, database: str, state: ProjectState, old: str, new: str
     ) -> None:
+        """Change what is stored from the old name to the new. `migrate` calls this."""
         raise NotImplementedError
 
     def state_forwards(self, app_label: str, state: ProjectState) -> None:

@@ -31,7 +31,7 @@ class RenameChartState(Rename):
     ) -> None:
         model = concrete_model(state, app_label, self.model_name)
         if not any(field.name == "chart_states" for field in model._meta.fields):
-            raise RenameRefused(f"Cannot rename {old!r}: {model._meta.label} is no ChartModel.")
+            raise RenameRefused(f"Cannot rename {old!r}: {model._meta.label} is not a ChartModel.")
         # The steps are beside the timers, which may be in another database than the rows.
         starts = scope_starts(state, model._meta.label_lower)
         state_renamed.send(None, database=database, starts=starts, old=old, new=new)

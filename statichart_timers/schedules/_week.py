@@ -117,7 +117,9 @@ def _parse_days(text: str) -> tuple[int, ...]:
 def _parse_day(text: str) -> int:
     found = [day for day, name in enumerate(_DAY_NAMES) if name.startswith(text.rstrip("."))]
     if len(found) != 1:
-        raise ValueError(f"{brief(text)} is no day; write days like 'mon', 'mon-fri' or 'sat,sun'")
+        raise ValueError(
+            f"{brief(text)} is not a day; write days like 'mon', 'mon-fri' or 'sat,sun'"
+        )
     return found[0]
 
 

@@ -52,7 +52,7 @@ def test_a_duration_is_read_as_people_type_it(seconds, text):
         ("1:30", "hours or minutes"),
         ("1,500ms", "comma"),
         *((far, "0 to 100 years") for far in ("-1s", "36526d", "9" * 99 + "w", timedelta(-1))),
-        ("5 parsecs", "'parsecs' is no unit"),
+        ("5 parsecs", "'parsecs' is not a unit"),
         *((text, "write it like") for text in ("", "soon", "1h30", "inf s", "nan", "P", "1e3s")),
         ("1s" * 200, "longer than"),
         (None, "timedelta or a string"),

@@ -153,8 +153,8 @@ def test_database_picks_the_rows_and_their_timers():
         ("fsm.Invoice fsm.Invioce", "'fsm.Invioce' names no TimedFSM.*fsm.Invoice"),
         ("fsm.Stage", "names no TimedFSM"),
         ("fsm.Invoice --event=pay", r"'pay' is not among .*\['mark_overdue', 'write_off'\]"),
-        ("fsm.Invoice --since-field=note", r"'note' is no DateTimeField.*\['sent_at'\]"),
-        ("--all --since-field=sent_at", "no DateTimeField of fsm.Dunning"),
+        ("fsm.Invoice --since-field=note", r"'note' is not a DateTimeField.*\['sent_at'\]"),
+        ("--all --since-field=sent_at", "not a DateTimeField of fsm.Dunning"),
         ("--all --chunk-size=0", "from 1 to 10000"),
     ],
 )

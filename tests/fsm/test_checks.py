@@ -71,7 +71,7 @@ def test_a_good_declaration_passes(findings, custom):
         (lambda: {"go": timed({"after": "1d", "at": "at"})}, "E204", "both"),
         (lambda: {"go": timed({"at": "ends"})}, "E205", "are ['at']"),
         (lambda: {"go": timed({"at": "day"})}, "E205", "time of day"),
-        (lambda: {"go": timed({"at": ["at"]})}, "E205", "names no DateTimeField"),
+        (lambda: {"go": timed({"at": ["at"]})}, "E205", "not a DateTimeField"),
         (lambda: {"go": timed({"after": 30})}, "E206", "bare number"),
         (lambda: {"go": timed({"after": "1 month"})}, "E206", "give it in days"),
         (lambda: {"go": timed({"after": None})}, "E206", "'after' of go"),
@@ -96,7 +96,7 @@ def test_a_good_declaration_passes(findings, custom):
         (lambda: {"go": timed({"every": Every("1h", until=date(2020, 1, 1))})}, "W205", "until"),
         (lambda: {"go": timed({"after": "2d", "calendar": OFFICE})}, "W205", "in hours"),
         (lambda: {"go": timed({"after": "2h", "calendar": "FR"})}, "W205", "WorkingHours"),
-        (lambda: {"go": timed({"after": "1d", "retry": 3})}, "W206", "no Retry"),
+        (lambda: {"go": timed({"after": "1d", "retry": 3})}, "W206", "not a Retry"),
         (
             lambda: {
                 "go": timed({"after": "1d"}, timed({"at": "at", "retry": Retry()}), source="d")

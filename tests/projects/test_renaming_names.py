@@ -132,7 +132,7 @@ def test_a_damaged_row_is_named(project):
 
 def test_a_model_without_a_chart_is_refused(project):
     project.add("RenameChartState('order', 'open', 'waiting')")
-    with pytest.raises(CommandError, match=r"store\.Order is no ChartModel"):
+    with pytest.raises(CommandError, match=r"store\.Order is not a ChartModel"):
         project.migrate()
 
 

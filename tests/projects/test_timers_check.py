@@ -43,7 +43,7 @@ def test_timers_are_grouped_with_a_count_and_an_example():
         ("no_handler", "core.device", "expire", 2, "core.device:7"),
     ]
     assert check()[0].splitlines()[3:] == [
-        "3 timers: 'shop.gone' is no installed model that takes timers. Example: shop.gone:1",
+        "3 timers: 'shop.gone' is not an installed model with timers. Example: shop.gone:1",
         "2 timers: core.device has no handler for 'expire'. Example: core.device:7",
     ]
 

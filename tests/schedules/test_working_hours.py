@@ -95,7 +95,7 @@ def test_a_calendar_says_what_it_counts():
         ({}, "must hold some working time"),
         ({"mon": []}, "must hold some working time"),
         ("09:00-17:00", "must be a dict"),
-        ({"t": "09:00-17:00"}, "'t' is no day"),
+        ({"t": "09:00-17:00"}, "'t' is not a day"),
         ({0: "09:00-17:00"}, "give text"),
         ({"mon": "09:00"}, "write a span like"),
         ({"mon": "09:00-25:00"}, "across midnight"),

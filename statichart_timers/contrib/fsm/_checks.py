@@ -80,8 +80,8 @@ def _check_method(
     if timed.field not in machine.fields:
         yield (
             "E203",
-            f"{timed.name} is a transition of {timed.field!r}, which is no FSM field.",
-            f"The model's are {list(machine.fields)}.",
+            f"{timed.name} is a transition of {timed.field!r}, which is not an FSM field.",
+            f"The model's FSM fields are {list(machine.fields)}.",
         )
     if not takes_only_the_row(getattr(machine.model, timed.name)):
         yield (
@@ -113,7 +113,7 @@ def _check_retry(machine: Machine, timed: TimedTransition) -> Iterator[Finding]:
     if not isinstance(declared, Retry | None):
         yield (
             "W206",
-            f"'retry' of {timed.name} is {declared!r}, which is no Retry, so it is ignored.",
+            f"'retry' of {timed.name} is {declared!r}, which is not a Retry, so it is ignored.",
             "Write Retry(attempts=3), or use another key for a value of your own.",
         )
     elif declared != used:

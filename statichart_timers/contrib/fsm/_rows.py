@@ -20,7 +20,7 @@ class TimedRow(TimerHost, _Model):
     """The base class of `TimedFSM`: what arming and delivery need from a row."""
 
     def timer_caller_context(self) -> Any:
-        """The `caller_context` of the timers that a save arms."""
+        """Override this to give a `caller_context` to the timers that a save arms."""
         return None
 
 

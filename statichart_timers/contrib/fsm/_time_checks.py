@@ -47,8 +47,8 @@ def _mistakes(model: type[models.Model], timed: TimedTransition) -> Iterator[Fin
     if "at" in fixed and fixed["at"] not in (dates := datetime_fields(model)):
         yield (
             "E205",
-            f"'at' of {timed.name} is {fixed['at']!r}, which names no DateTimeField.",
-            f"The model's are {dates}. A DateField does not say at what time of day; for one, "
+            f"'at' of {timed.name} is {fixed['at']!r}, which is not a DateTimeField.",
+            f"The model has {dates}. A DateField does not say at what time of day; for one, "
             "give a function of the row.",
         )
     try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 #: For each kind: what is counted, and what is wrong with it.
 KINDS = {
     "no_alias": ("timer", "the delivery {name!r} is not in DELIVERIES"),
-    "no_model": ("timer", "{model!r} is no installed model that takes timers"),
+    "no_model": ("timer", "{model!r} is not an installed model with timers"),
     "no_tenant": ("timer", "{model} is not in the schema that the scope names"),
     "no_handler": ("timer", "{model} has no handler for {name!r}"),
     "no_chart_event": ("timer", "the chart of {model} has no transition for {name!r}"),

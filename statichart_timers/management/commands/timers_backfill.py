@@ -97,7 +97,9 @@ class Command(TimersCommand):
         }
         known = sorted({name for names in declared.values() for name in names})
         if unknown := [event for event in events if event not in known]:
-            raise CommandError(f"--event {unknown[0]!r} is not among the timed ones: {known}.")
+            raise CommandError(
+                f"--event {unknown[0]!r} is not a timed transition. These are: {known}."
+            )
         backfills = [
             Backfill(
                 model,
@@ -113,7 +115,7 @@ class Command(TimersCommand):
         for each in backfills:
             if since is not None and since not in (dates := datetime_fields(each.model)):
                 raise CommandError(
-                    f"--since-field {since!r} is no DateTimeField of {each.model._meta.label}, "
+                    f"--since-field {since!r} is not a DateTimeField of {each.model._meta.label}, "
                     f"which has {dates}."
                 )
         return backfills

@@ -10,7 +10,7 @@ from .._unserved.search import Search
 
 class Command(TimersCommand):
     help = (
-        "Name the pending timers and stored machines that this code could not serve, and exit "
+        "Name the pending timers and stored machines that this code cannot handle, and exit "
         "with status 1 if there are any. Run it in a deploy, after migrate."
     )
 
@@ -27,6 +27,6 @@ class Command(TimersCommand):
         self.report(document, *lines)
         if problems:
             raise CommandError(
-                "This code cannot serve all that is stored. Put the code back, rename what is "
+                "This code cannot handle some stored names. Put the code back, rename what is "
                 "stored with statichart_timers.operations, or cancel the timers."
             )
