@@ -4,4 +4,5 @@ INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "statichart_timers",
+    "statichart_timers.contrib.statemachine",
 ]

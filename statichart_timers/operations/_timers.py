@@ -10,6 +10,7 @@ from .._core.limits import checked_name
 from .._operating.renaming import RenameRefused, has_timers, move_scopes, rename_event
 from ..models import _tenancy
 from ._base import Rename, concrete_model
+from ._relatives import move_relatives
 
 
 class MoveTimers(Rename):
@@ -19,6 +20,7 @@ class MoveTimers(Rename):
         self, app_label: str, database: str, state: ProjectState, old: str, new: str
     ) -> None:
         move_scopes(database, _scope_start(old), _scope_start(new))
+        move_relatives(database, state, f"{_as_in_scopes(old)}:", f"{_as_in_scopes(new)}:")
 
     def describe(self) -> str:
         return f"Move the timers of {self.old_name} to {self.new_name}"

@@ -1,4 +1,4 @@
-"""The text of the `chart_data` column. This is a stored format: see docs/statemachine.md."""
+"""The text of the `chart_data` column. This is a stored format: see docs/reference/charts.md."""
 
 from typing import Any
 

@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from .._internals import pruners, renaming, scope_starts_with, tenancy
 from ._links import tenant_of
-from .models import StoredStep
+from .models._stored_step import StoredStep
 
 _Steps = QuerySet[StoredStep]
 _TEXT: "TextField[str, str]" = TextField()

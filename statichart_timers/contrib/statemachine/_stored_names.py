@@ -5,10 +5,12 @@ from statemachine.graph import iterate_states
 
 from ._chart_data import read_data, write_data
 from ._charts import ChartClass, chart_class
+from ._links import Links
+from ._messages import DONE, RELAYED
 from ._model import ChartModel
 
 #: The rows that remember no state, told by how their `chart_data` starts.
-HAS_NO_HISTORY = Q(chart_data__regex=r'^v1:\[\["dict","progress",\[[^]]*\],"history",\["dict"\]')
+HAS_NO_HISTORY = Q(chart_data__regex=r'^v[12]:\[\["dict","progress",\[[^]]*\],"history",\["dict"\]')
 
 
 def has_chart_per_row(model: type[ChartModel]) -> bool:
@@ -28,6 +30,11 @@ def takes_event(chart: ChartClass, event: str) -> bool:
         for state in iterate_states(chart.states)
         for transition in state.transitions
     )
+
+
+def needs_transition(event: str) -> bool:
+    """A result gets its whole name only on arrival, and a relayed event is another machine's."""
+    return event != DONE and not event.startswith(RELAYED)
 
 
 def state_ids(chart: ChartClass) -> frozenset[str]:
@@ -61,9 +68,36 @@ def rename_state(
     def renamed(state_id: str) -> str:
         return new if state_id == old else state_id
 
-    if old in in_history:
+    links = Links.from_data(data.get("family"))
+    invoked = [each for each in links.invocations if each.state == old]
+    for invocation in invoked:
+        invocation.state = new
+        # An id that we made starts with the state's, and so does the name of its `done.invoke`.
+        # It stays if `idlocation` has put it in a variable.
+        is_ours = invocation.id == f"{old}.{invocation.visit}"
+        if is_ours and invocation.visit not in repr(data["variables"]):
+            invocation.id = f"{new}.{invocation.visit}"
+    if invoked:
+        data["family"] = links.to_data()
+    if invoked or old in in_history:
         data["history"] = {
             renamed(key): [renamed(each) for each in ids] for key, ids in data["history"].items()
         }
         chart_data = write_data(scope, data)
     return " ".join(map(renamed, chart_states.split())), chart_data
+
+
+def rename_relatives(scope: str, chart_data: str, old: str, new: str) -> str:
+    """The column with the scopes of a parent and of children moved from one start to another."""
+
+    def moved(relative: str) -> str:
+        return new + relative.removeprefix(old) if relative.startswith(old) else relative
+
+    data = read_data(scope, chart_data)
+    links = Links.from_data(data["family"])
+    if links.parent:
+        links.parent.scope = moved(links.parent.scope)
+    for invocation in links.invocations:
+        if invocation.kind == "child":
+            invocation.target = moved(invocation.target)
+    return write_data(scope, data | {"family": links.to_data()})

@@ -58,7 +58,8 @@ class ChartCheck(HostCheck):
                 self._check_event(names.chart_of(fitting[scope]), event, scope)
 
     def _check_event(self, chart: Any, event: str, example: str, count: int = 1) -> None:
-        if event not in handlers_of(self.model) and not names.takes_event(chart, event):
+        is_for_chart = event not in handlers_of(self.model) and names.needs_transition(event)
+        if is_for_chart and not names.takes_event(chart, event):
             self.report_event("no_chart_event", event, example, count)
 
     def _problems(self, host: Any, scope: str, states: str, data: str) -> list[dict[str, Any]]:

@@ -11,7 +11,8 @@ _HAS_EXTRAS = Q(extras__isnull=False) & ~Q(
     Exact(Substr("payload", 1, 3, output_field=BinaryField()), b"v1 ")
 )
 IS_FUNCTION = _HAS_EXTRAS & Q(extras__has_key="function")
-IS_FAILURE_STEP = _HAS_EXTRAS & Q(extras__has_key="failure")
+# That of an invoked function tells the machine, and needs no handler.
+IS_FAILURE_STEP = _HAS_EXTRAS & Q(extras__has_key="failure") & ~Q(extras__has_key="invocation")
 
 # What decides whether a process can read a rule. Its instants differ from timer to timer.
 _RULE_KEYS = [f"extras__series__rule__{key}" for key in ("v", "kind", "tz", "expression")]
