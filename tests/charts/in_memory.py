@@ -56,6 +56,12 @@ class InMemory:
     def states(self):
         return [state.id for state in self.machine.configuration]
 
+    @property
+    def variables(self):
+        """The library keeps `_event.data` in a class of its own. Ours compares as a dict."""
+        held = vars(self.machine.model).items()
+        return {name: getattr(value, "_kwargs", value) for name, value in held}
+
     def send(self, event, **kwargs):
         with suppress(Idle):
             self.machine.send(event, **kwargs)

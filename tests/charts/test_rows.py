@@ -298,7 +298,7 @@ def test_format_version_1_opens(start):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"chart_data": "v2:[]"}, "starts with 'v2:.*upgrade"),
+        ({"chart_data": "v3:[]"}, "starts with 'v3:.*upgrade"),
         ({"chart_data": VERSION_1[:40]}, "is damaged"),
         ({"chart_data": VERSION_1.replace('"b"', '"old"')}, "remembers, the state 'old'"),
         ({"chart_states": "in"}, "'in' has a parent or children that are missing"),

@@ -14,9 +14,9 @@ from .random_charts import EVENTS, RandomChart
 def compare(start, scxml, timer_clock, monkeypatch):
     """Run both through `script`, whose steps are events or seconds. Return the row."""
 
-    def run(chart, script, *, trusted=False, attributes="", ignore=()):
+    def run(chart, script, *, trusted=False, ignore=()):
         if isinstance(chart, str):
-            chart = scxml(chart, attributes)
+            chart = scxml(chart)
         row = start(chart, trusted=trusted)
         memory = InMemory(
             chart if isinstance(chart, type) else load_in_standard_order(chart, trusted),
@@ -33,7 +33,7 @@ def compare(start, scxml, timer_clock, monkeypatch):
             row = type(row).objects.get(pk=row.pk)
             skipped = dict.fromkeys(["state", *ignore])
             assert row.chart_states.split() == memory.states, step
-            assert row.datamodel | skipped == vars(memory.machine.model) | skipped, step
+            assert row.datamodel | skipped == memory.variables | skipped, step
             assert (row.timer_status() == "done") == memory.machine.is_terminated, step
         return row
 
@@ -48,17 +48,16 @@ def test_random_charts(seed, compare):
     compare(RandomChart(random).body, script, ignore=["handle"])
 
 
-def test_late_binding_and_a_datamodel_that_is_set_up_once(compare):
+def test_a_datamodel_is_set_up_once(compare):
     row = compare(
         """<datamodel><data id="visits" expr="0"/></datamodel>
         <state id="a"><onentry><assign location="visits" expr="visits + 1"/></onentry>
           <transition event="go" target="b"/></state>
-        <state id="b"><datamodel><data id="late" expr="visits + 10"/></datamodel>
+        <state id="b"><datamodel><data id="early" expr="visits + 10"/></datamodel>
           <transition event="go" target="a"/></state>""",
         ["go", "go", "go", "go"],
-        attributes='binding="late"',
     )
-    assert row.datamodel["visits"] == 3
+    assert row.datamodel == {"visits": 3, "early": 10}
 
 
 def test_params_are_those_of_the_moment_of_sending(compare):

@@ -177,3 +177,20 @@ def test_a_callback_reads_states_and_sends_events_as_attributes_of_the_machine(s
         <state id="b"/>"""
     )
     assert (row.note, row.active_states) == ("True False", {"b"})
+
+
+def test_late_binding_sets_an_item_when_its_state_is_first_entered(start, scxml):
+    row = start(
+        scxml(
+            """<datamodel><data id="visits" expr="0"/></datamodel>
+            <state id="a"><onentry><assign location="visits" expr="visits + 1"/></onentry>
+              <transition event="go" target="b"/></state>
+            <state id="b"><datamodel><data id="late" expr="visits + 10"/></datamodel>
+              <transition event="go" target="a"/></state>""",
+            'binding="late"',
+        )
+    )
+    assert row.datamodel == {"visits": 1, "late": None}
+    for _ in range(3):
+        row.send("go")
+    assert row.datamodel == {"visits": 2, "late": 11}

@@ -166,3 +166,22 @@ def test_it_reads_well_in_both_themes_and_fits_a_phone(shop):
         page.set_viewport_size({"width": 380, "height": 800})
         box = page.locator("#timers-errors").bounding_box()
         assert box["x"] + box["width"] <= 380
+
+
+def test_a_workflows_page_shows_its_chart_and_leads_to_its_child_and_back(shop):
+    with browsing(shop) as page:
+        page.goto(f"{shop.url}admin/fulfilment/purchase/1/change/")
+        reload_until(page, "#timers-waits :text('on_the_way')")
+        expect(page.locator(".timers-picture .active")).to_contain_text("shipping")
+        expect(page.locator("#timers-steps li")).to_have_count(2)
+        page.add_style_tag(content="* { transition: none !important }")
+        for theme in ("light", "dark"):
+            page.emulate_media(color_scheme=theme)
+            assert page.evaluate(WORST_CONTRAST, "#timers-machine :is(p, span, strong)") >= 4.5
+
+        page.set_viewport_size({"width": 380, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+        page.locator("#timers-waits").get_by_role("link", name="shipment").click()
+        expect(page.locator(".timers-picture .active")).to_contain_text("on_the_way")
+        page.locator("#timers-parent a").click()
+        expect(page.locator("#content h2").first).to_contain_text("purchase 1")

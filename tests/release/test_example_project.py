@@ -28,7 +28,7 @@ def manage(*arguments, url="sqlite://:memory:"):
     return done.stdout
 
 
-@pytest.mark.parametrize("app", ["billing", "support"])
+@pytest.mark.parametrize("app", ["billing", "fulfilment", "support"])
 def test_an_app_passes_its_tests(db, app):
     options = {}
     if connection.vendor == "postgresql":

@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import importlib
+import inspect
 import re
 from importlib.util import resolve_name
 
@@ -146,3 +147,19 @@ def test_a_library_is_known_in_one_place(library, users):
         for path, parts in modules()
         if any(name.split(".")[0] == library for name in imports(path))
     }
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_each_public_class_function_and_method_has_a_docstring_and_is_on_the_api_page(module):
+    imported = importlib.import_module(f"statichart_timers{module}")
+    things = {name: getattr(imported, name) for name in PUBLIC[module].split()}
+    things = {name: thing for name, thing in things.items() if callable(thing)}
+    for owner, thing in list(things.items()):
+        for name, member in vars(thing).items() if inspect.isclass(thing) else ():
+            is_inherited = any(hasattr(base, name) for base in thing.__mro__[1:])
+            is_code = inspect.isfunction(member) or isinstance(member, property)
+            if is_code and not is_inherited and not name.startswith("_"):
+                things[f"{owner}.{name}"] = member
+    assert [name for name, thing in things.items() if not thing.__doc__] == []
+    if things and not module.endswith(".apps"):
+        assert f":: statichart_timers{module}\n" in (ROOT / "docs/reference/api.md").read_text()

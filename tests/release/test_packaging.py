@@ -3,27 +3,15 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from tests.support.processes import ROOT
-from tests.support.project import README, Project
+from tests.support.reader import Reader, blocks
 
 pytestmark = [pytest.mark.once, pytest.mark.slow]
-
-FIRE_ONE = """
-from django.core.management import call_command
-from shop.models import Order
-order = Order.objects.create()
-order.timers.arm("expire", after="0s")
-call_command("timers_fire")
-order.refresh_from_db()
-import statichart_timers
-print(order.status, statichart_timers.__file__)
-"""
-
 
 def run(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
@@ -56,16 +44,27 @@ def test_the_wheel_holds_the_whole_app_and_nothing_else(wheel, repository):
     assert "statichart_timers/py.typed" in packed
 
 
+def oldest_dependencies():
+    """The least version of each that we name, as pip's pins."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    return [each.replace(">=", "==") for each in project["dependencies"]]
+
+
+@pytest.mark.parametrize("versions", ["oldest", "newest"])
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_installs_with_no_extra_and_fires_a_timer(source, wheel, repository, tmp_path):
+def test_it_installs_with_no_extra_and_the_tutorial_works_as_written(
+    source, versions, wheel, repository, tmp_path
+):
     venv, folder = tmp_path / "venv", tmp_path / "project"
     python = venv / "bin/python"
     run(sys.executable, "-m", "venv", "--without-pip", venv)
-    requirement = wheel if source == "wheel" else f"git+{repository.as_uri()}"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", requirement)
+
+    def install(*requirements):
+        run(sys.executable, "-m", "pip", "--python", python, "install", *requirements)
+
+    pins = oldest_dependencies() if versions == "oldest" else []
+    install(wheel if source == "wheel" else f"git+{repository.as_uri()}", *pins)
     folder.mkdir()
-    project = Project(folder, python)
-    project.follow(README)
-    status, installed_at = project.manage("shell", "-c", FIRE_ONE).split()[-2:]
-    assert (status, Path(installed_at).is_relative_to(venv)) == ("expired", True)
-    assert "No timer is overdue" in project.manage("timers_status")
+    reader = Reader(folder, python, install)
+    reader.follow(blocks(ROOT / "docs/tutorial.md"))
+    assert str(venv) in reader.run("python", "-c", "import statichart_timers as s; print(s)")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from django.db.models import Count, F
 
 from statichart_timers.models import TimerJob
+from tests.apps.purchases import books
 from tests.apps.soak.models import Account, Booking, Firing, Meter, Reading, Run, Voucher
 
 
@@ -30,6 +31,7 @@ def audit(committed_at):
         "bulk: outlived a rollback": TimerJob.objects.filter(discard_status="terminated"),
         "series: fired after a cancel": Reading.objects.filter(stale=True),
         "series: not one live timer": Run.objects.exclude(wrong_live_count=None),
+        **books.wrongs(),
     }
     wrongs = {name: list(rows.values_list("pk", flat=True)) for name, rows in found.items()}
     return wrongs | {"overtaken": _overtaken(committed_at), "series: gap or double": _broken_runs()}

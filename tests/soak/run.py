@@ -8,6 +8,7 @@ from django.db import connection
 from django.db.models import Count
 
 from statichart_timers.models import TimerJob
+from tests.apps.purchases.models import Parcel, Purchase, Visit
 from tests.apps.soak.models import Booking, Reading, Run, Voucher
 from tests.support.timers import in_thread
 from tests.support.waiting import wait_until
@@ -17,6 +18,7 @@ from .audit import audit
 from .bulk import BulkCaller
 from .faults import DECK, WHILE_IDLE, Fleet
 from .series import SeriesCaller
+from .workflows import WorkflowCaller
 from .workload import Workload
 
 
@@ -48,7 +50,7 @@ class Soak:
     def __init__(self, timers, bulk, seed):
         self._timers, self._seed = timers, seed
         self.single, self.bulk, self.series = Workload(), BulkCaller(bulk), SeriesCaller()
-        self.callers = [self.single, self.bulk, self.series]
+        self.callers = [self.single, self.bulk, self.series, WorkflowCaller()]
         self._threads = []
 
     @contextmanager
@@ -120,6 +122,11 @@ def _show_timers():
     print(
         f"Series: {Run.objects.count()}, with {Reading.objects.count()} occurrences, "
         f"of which {handed_over} failed and were handed over"
+    )
+    interrupted = Visit.objects.filter(was_interrupted=True).count()
+    print(
+        f"Workflows: {Purchase.objects.count()}, with {Parcel.objects.count()} children and "
+        f"{Visit.objects.count()} visits, of which {interrupted} were interrupted"
     )
     print(f"Rescued: {timers.filter(last_error__startswith='WorkerLost').count()}")
 

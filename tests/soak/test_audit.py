@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from tests.apps.purchases.models import Charge, Parcel, Purchase, Result, Visit
 from tests.apps.soak.models import Account, Booking, Firing, Meter, Reading, Run, Voucher
 
 from .audit import audit
@@ -82,3 +83,29 @@ def test_a_series_that_has_broken_off_is_found(db):
     Meter.objects.update(run=Run.objects.create())
     caller.finish()
     assert wrongs_found() == ["series: not one live timer"]
+
+
+def repeat(model):
+    row = model.objects.earliest("pk")
+    row.pk = None
+    row.save()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "damage"),
+    [
+        (None, Visit.objects.count),
+        ("unfinished", lambda: Purchase.objects.update(chart_status="active")),
+        ("no result", lambda: Result.objects.earliest("pk").delete()),
+        ("two results", lambda: repeat(Result)),
+        ("another visit's result", lambda: Result.objects.update(meant_for=0)),
+        ("charged twice", lambda: repeat(Charge)),
+        ("a child outlived its state", lambda: Parcel.objects.update(arrived_late=True)),
+        ("a child outlived its state", lambda: Parcel.objects.update(chart_status="active")),
+    ],
+)
+def test_the_audit_of_workflows_names(wrong, damage, timer_clock):
+    Purchase.objects.create()
+    timer_clock.advance("1s")
+    damage()
+    assert wrongs_found() == ([f"workflow: {wrong}"] if wrong else [])
