@@ -1,8 +1,12 @@
 """A real `manage.py qcluster`, for the length of a `with` block."""
 
+import os
+import re
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 from django.conf import settings
 
@@ -19,3 +23,11 @@ def running_cluster(log=None):
     finally:
         cluster.terminate()
         cluster.wait()
+
+
+def kill_workers(log):
+    """`kill -9` each worker that the cluster has announced in its log file. Return their pids."""
+    pids = [int(pid) for pid in re.findall(r"ready for work at (\d+)", Path(log.name).read_text())]
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+    return pids

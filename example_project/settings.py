@@ -23,7 +23,9 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django_q",
     "statichart_timers",
+    "statichart_timers.contrib.statemachine",
     "example_project.billing",
+    "example_project.fulfilment",
     "example_project.shop",
     "example_project.support",
 ]

@@ -8,6 +8,7 @@ from django.db import transaction
 from django.db.models import F
 
 from example_project.billing.models import Subscription
+from example_project.fulfilment.models import Purchase
 from example_project.support.models import Ticket
 from statichart_timers.models import TimerJob
 
@@ -25,6 +26,8 @@ def add_samples():
         _add_trouble(dice)
         Subscription.objects.create(email="customer@example.com", card="good", zone="Europe/Paris")
         Ticket.objects.create(subject="The kettle leaks")
+        for address in "1 High Street", "":  # the second cannot be sent, and is refunded
+            Purchase.objects.create(item="teapot", cents=3000, card="good", address=address)
 
 
 def _place(dice, minutes):

@@ -4,7 +4,9 @@ import time
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
 
-from example_project.cluster import running_cluster
+from example_project.billing import gateway
+from example_project.cluster import kill_workers, running_cluster
+from example_project.fulfilment.models import Purchase
 from example_project.shop.models import Order
 from statichart_timers import SendDelayed
 from statichart_timers.models import TimerJob
@@ -13,16 +15,17 @@ PATIENCE = 30  # seconds
 
 
 class Command(BaseCommand):
-    help = "Start a qcluster, and watch orders expire through timers stored in the database."
+    help = "Start a qcluster, and watch orders expire and a workflow outlive its workers."
 
     def handle(self, *args, **options):
         call_command("migrate", verbosity=0)
         self.began = time.monotonic()
-        with tempfile.TemporaryFile("w+") as log:
+        with tempfile.NamedTemporaryFile("w+") as log:
             try:
                 with running_cluster(log) as cluster:
                     self.tell(f"Started manage.py qcluster (pid {cluster.pid}).")
                     self.play()
+                    self.play_workflow(log)
             except CommandError:
                 log.seek(0)
                 self.stderr.write(log.read())
@@ -61,11 +64,36 @@ class Command(BaseCommand):
             raise CommandError("A replay should be a conflict, and leave one timer.")
         self.tell("One step is scheduled twice: the replay is a conflict, and adds no timer.")
 
+    def play_workflow(self, log):
+        purchase = Purchase.objects.create(item="caddy", cents=1200, card=gateway.SLOW_CARD)
+        self.tell("A workflow starts: charge a card, ship a caddy, and refund if that fails.")
+
+        charge = TimerJob.objects.filter(scope__startswith=f"{purchase.timer_scope}#")
+        self.wait_for("the charge to start", charge.filter(state="executing").exists)
+        self.tell(f"Killed the workers {kill_workers(log)} with SIGKILL, in the middle of it.")
+
+        self.wait_for("the charge", purchase.payments.exists)
+        self.tell(f"A new worker has charged the card, at attempt {charge.earliest('pk').attempts}.")
+
+        refunded = Purchase.objects.filter(pk=purchase.pk).in_state("refunded")
+        self.wait_for("the refund", refunded.exists)
+        steps = " > ".join(step.entered[0] for step in purchase.chart_steps())
+        self.tell(f"The shipment failed for want of an address. The steps were: {steps}.")
+        if (books := sorted(purchase.payments.values_list("cents", flat=True))) != [-1200, 1200]:
+            raise CommandError(f"There should be one charge and one refund, not {books}.")
+        self.tell("The books hold one charge and one refund.")
+
+    def wait_for(self, what, is_there):
+        deadline = time.monotonic() + PATIENCE
+        while not is_there():
+            if time.monotonic() > deadline:
+                raise CommandError(f"Waited {PATIENCE} s for {what}, in vain.")
+            time.sleep(0.05)
+
     def expect(self, order, *, status, timer):
         """Wait for the order's timer to finish, and check both rows in the database."""
-        deadline = time.monotonic() + PATIENCE
-        while not (job := order.timers.all().get()).finished_at and time.monotonic() < deadline:
-            time.sleep(0.05)
+        self.wait_for(f"the timer of {order}", order.timers.all().exclude(finished_at=None).exists)
+        job = order.timers.all().get()
         order.refresh_from_db()
         if (order.status, job.state) != (status, timer):
             raise CommandError(
