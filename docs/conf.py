@@ -20,6 +20,19 @@ html_show_copyright = False
 myst_heading_anchors = 3  # so that a link to "page.md#a-heading" works as in the repository
 default_role = "code"  # docstrings put code between single backticks
 
-# The API page imports the models, and Django has to be set up for that.
-settings.configure(INSTALLED_APPS=["statichart_timers"])
+autodoc_default_options = {"members": True, "member-order": "bysource"}
+autodoc_inherit_docstrings = False
+
+# The API page imports the models, the admin and the broker, and Django has to be set up for that.
+settings.configure(
+    SECRET_KEY="for the docs alone",
+    INSTALLED_APPS=[
+        "django.contrib.admin",
+        "django.contrib.auth",
+        "django.contrib.contenttypes",
+        "django_q",
+        "statichart_timers",
+    ],
+    Q_CLUSTER={"orm": "default", "timeout": 90, "retry": 120},
+)
 django.setup()
