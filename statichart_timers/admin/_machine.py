@@ -4,13 +4,12 @@ Import this only for such a row: it needs python-statemachine.
 """
 
 from collections.abc import Collection, Iterable
-from typing import Any
 
 from django.contrib.admin import AdminSite
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.safestring import mark_safe
-from django.utils.translation import gettext, gettext_lazy
+from django.utils.translation import gettext_lazy
 
 from .._operating.formatting import from_now, local_time, printable
 from .._operating.search import scope_starts_with

@@ -27,5 +27,12 @@ def test_the_demo_passes_its_own_checks_and_can_be_run_again(database_url):
         demo = [sys.executable, "manage.py", "demo"]
         done = subprocess.run(demo, cwd=ROOT, env=env, capture_output=True, text=True, timeout=120)
         assert done.returncode == 0, done.stdout + done.stderr
-        for outcome in "delivered", "cancelled", "discarded", "conflict", "at attempt 2", "refunded":
+        for outcome in (
+            "delivered",
+            "cancelled",
+            "discarded",
+            "conflict",
+            "at attempt 2",
+            "refunded",
+        ):
             assert outcome in done.stdout

@@ -13,6 +13,7 @@ from tests.support.reader import Reader, blocks
 
 pytestmark = [pytest.mark.once, pytest.mark.slow]
 
+
 def run(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 

@@ -73,7 +73,9 @@ class Command(BaseCommand):
         self.tell(f"Killed the workers {kill_workers(log)} with SIGKILL, in the middle of it.")
 
         self.wait_for("the charge", purchase.payments.exists)
-        self.tell(f"A new worker has charged the card, at attempt {charge.earliest('pk').attempts}.")
+        self.tell(
+            f"A new worker has charged the card, at attempt {charge.earliest('pk').attempts}."
+        )
 
         refunded = Purchase.objects.filter(pk=purchase.pk).in_state("refunded")
         self.wait_for("the refund", refunded.exists)
