@@ -34,6 +34,7 @@ class TimerHostAdminMixin(_ModelAdmin):
     """
 
     def check(self, **kwargs: Any) -> list[CheckMessage]:
+        """Django's checks, and one that the model is a `TimerHost`."""
         messages = super().check(**kwargs)
         if not issubclass(self.opts.concrete_model or self.model, TimerHost):
             problem = f"{type(self).__name__} shows the timers of a model that is not a TimerHost."
@@ -50,6 +51,7 @@ class TimerHostAdminMixin(_ModelAdmin):
         form_url: str = "",
         obj: Any = None,
     ) -> Any:
+        """Django's change page, with the row's timers added for a user who may see them."""
         response: Any = super().render_change_form(request, context, add, change, form_url, obj)
         if obj is not None and request.method == "POST" and context.get("object_id"):
             # A form that was refused has still written its values to `obj`.
@@ -66,6 +68,7 @@ class TimerHostAdminMixin(_ModelAdmin):
         return response
 
     def get_urls(self) -> list[URLPattern]:
+        """Django's URLs, and for a `ChartModel` the page of a child that has no row."""
         if not _has_machine(self.model):
             return super().get_urls()
         view = self.admin_site.admin_view(self._child_chart_view)

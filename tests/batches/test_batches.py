@@ -11,7 +11,7 @@ from statichart_timers import Delivered, current_timer, signals
 from statichart_timers._conf import config
 from statichart_timers._worker import batch
 from statichart_timers.deliveries import ModelDelivery
-from statichart_timers.models import TimerJob
+from statichart_timers.models import TimerJob, batch_handler
 from tests.apps.charts.models import Checkout
 from tests.apps.coupons.models import Coupon
 from tests.apps.plans.functions import nudge
@@ -24,6 +24,10 @@ pytestmark = pytest.mark.django_db
 timers = TimerJob.objects
 DONE = ("delivered", 1)
 either_handler = pytest.mark.parametrize("event", ["one", "many"])
+
+
+def handle_many_with(monkeypatch, handler):
+    monkeypatch.setattr(Coupon, "many", batch_handler("many")(handler))
 
 
 def executing_during(monkeypatch, name="one"):
@@ -87,9 +91,7 @@ def test_a_batch_handler_gets_only_rows_that_are_there_and_live(monkeypatch):
     Coupon.objects.filter(pk=1).delete()
     Coupon.objects.filter(pk=2).update(status="spent")
     keys = []
-    monkeypatch.setattr(
-        Coupon, "many", lambda fired: keys.extend(e.idempotency_key for _, e in fired)
-    )
+    handle_many_with(monkeypatch, lambda _, fired: keys.extend(e.idempotency_key for _, e in fired))
     fire()
     jobs = list(timers.order_by("pk"))
     assert [job.discard_status for job in jobs] == ["terminated", "spent", "", ""]
@@ -117,7 +119,7 @@ def test_a_batch_handlers_wrong_answer_is_an_error_that_says_so(monkeypatch, ans
     def handler(cls, fired):
         return {fired[0][0]: 7} if answer == "wrong answer" else answer
 
-    monkeypatch.setattr(Coupon, "many", classmethod(handler))
+    handle_many_with(monkeypatch, handler)
     fire()
     assert outcomes() == [("retryable", 1)] * 2
     assert "TypeError: A batch handler" in timers.first().last_error

@@ -152,7 +152,7 @@ def test_database_picks_the_rows_and_their_timers():
         ("", "No model was given"),
         ("fsm.Invoice fsm.Invioce", "'fsm.Invioce' names no TimedFSM.*fsm.Invoice"),
         ("fsm.Stage", "names no TimedFSM"),
-        ("fsm.Invoice --event=pay", r"'pay' is not among .*\['mark_overdue', 'write_off'\]"),
+        ("fsm.Invoice --event=pay", r"'pay' is not a timed .*\['mark_overdue', 'write_off'\]"),
         ("fsm.Invoice --since-field=note", r"'note' is not a DateTimeField.*\['sent_at'\]"),
         ("--all --since-field=sent_at", "not a DateTimeField of fsm.Dunning"),
         ("--all --chunk-size=0", "from 1 to 10000"),

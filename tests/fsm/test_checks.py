@@ -69,7 +69,7 @@ def test_a_good_declaration_passes(findings, custom):
         (lambda: {"state": None}, "E203", "no FSM field"),
         (lambda: {"go": timed({"after": "1d"}, field="stat")}, "E203", "'stat'"),
         (lambda: {"go": timed({"after": "1d", "at": "at"})}, "E204", "both"),
-        (lambda: {"go": timed({"at": "ends"})}, "E205", "are ['at']"),
+        (lambda: {"go": timed({"at": "ends"})}, "E205", "has ['at']"),
         (lambda: {"go": timed({"at": "day"})}, "E205", "time of day"),
         (lambda: {"go": timed({"at": ["at"]})}, "E205", "not a DateTimeField"),
         (lambda: {"go": timed({"after": 30})}, "E206", "bare number"),

@@ -72,7 +72,8 @@ def test_the_picture_marks_the_active_states_and_no_others(run, admin_client):
     row = run(NESTED)
     row.send("go")
     [picture] = part(admin_client.get(url_of(row)), "timers-states").xpath(".//svg")
-    assert {text(each) for each in picture.find_class("active")} == {"p", "left", "b", "right"}
+    active = {text(each).split()[0] for each in picture.find_class("active")}
+    assert active == {"p", "left", "b", "right"}
     assert {"a", "end", "stop"} <= set(text(picture).split())
 
 

@@ -61,6 +61,7 @@ class TimedFSM(_rows.TimedRow):
     def refresh_from_db(
         self, using: str | None = None, fields: Iterable[str] | None = None, *args: Any, **kw: Any
     ) -> None:
+        """Django's method. The next `save()` compares the row with what is read here."""
         fields = None if fields is None else list(fields)
         super().refresh_from_db(using, fields, *args, **kw)
         self._fsm_remember(_rows.loaded_values(self, fields))

@@ -70,10 +70,12 @@ class ChartSession:
 
     @property
     def active_states(self) -> frozenset[str]:
+        """The ids of the active states. `in` also takes a `State` or an enum member."""
         with self._lock:
             return ActiveStates(self._machine.states, lambda: self._machine.chart)
 
     def timer_status(self) -> str:
+        """`"active"`, `"done"` once the machine has ended, or the word given to `halt`."""
         with self._lock:
             return self._halted or self._machine.status
 
@@ -101,6 +103,7 @@ class ChartSession:
                 sessions.unregister(self.scope)
 
     def on_timer(self, event: Event) -> Discarded | None:
+        """Take the step of a timer that has fired. The delivery calls this."""
         job = current_timer()
         ordinal = job.ordinal if job else 0
         with self._step(ordinal):
