@@ -151,11 +151,15 @@ def gauges():
 def json_keys():
     scripted("fired")
     yield "timers_fire --json output", set(key_paths(json.loads(fire("--json")))), []
-    scripted("overdue")
+    overdue = scripted("overdue")
     Bill.objects.bulk_create([Bill()])
     for command, *options in [
         ["timers_status"],
         ["timers_list"],
+        ["timers_show", overdue.pk],
+        ["timers_check"],
+        ["timers_reschedule", "--all", "--by=1h"],
+        ["timers_dismiss", "--all"],
         ["timers_backfill", "release.Bill"],
         ["timers_suspend", "--all"],
         ["timers_resume", "--all"],

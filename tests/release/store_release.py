@@ -14,10 +14,11 @@ from statichart_timers.testing import TimerClock
 from tests.apps.release.models import Bill, Loan, Ticket
 from tests.support.processes import ROOT
 
-from . import stored_rows
-from .stored_rows import CONTEXT, EVERY_TYPE, FERNET, START, configuration, read_table
+from . import store_chains, stored_rows
+from .stored_rows import CHARTS, CONTEXT, EVERY_TYPE, FERNET, START, configuration, read_table
 
 TIMERS, LATE_CANCELS = "statichart_timers_timerjob", "statichart_timers_latecancel"
+STILL_EXECUTING = "executing", "late cancel", "first of a batch", "second of a batch"
 timers = TimerJob.objects
 mid_delivery = {TIMERS: {}, LATE_CANCELS: {}}
 
@@ -26,13 +27,13 @@ class Staging(DeliveryBackend):
     """Leaves each timer as its scope says."""
 
     def deliver(self, scope, effect):
-        if scope in ("retryable", "failed"):
+        if scope in ("retryable", "failed", "dismissed"):
             raise RuntimeError("staged")
         if scope == "late cancel":
             assert timers.cancel(scope, effect.send_id) == 0
         for table, rows in mid_delivery.items():  # as a worker that dies now would leave them
             for row in read_table(table):
-                if table == LATE_CANCELS or row["scope"] == scope in ("executing", "late cancel"):
+                if table == LATE_CANCELS or row["scope"] == scope in STILL_EXECUTING:
                     rows[row["id"]] = row
         return Discarded("closed") if scope == "discarded" else Delivered()
 
@@ -55,9 +56,17 @@ def test_store(db, settings):
         settings.STATICHART_TIMERS = configuration(codec, f"{__name__}.Staging", **delivery)
 
     hour = 3_600_000
+    configure()
+    store_chains.store_under_way()
     with TimerClock(START, raise_errors=False) as clock:
         configure(MAX_ATTEMPTS=1)
         schedule("failed")
+        dismissed = schedule("dismissed")
+        clock.advance("0s")
+        dismissed.dismiss()
+        configure(BATCH=2)
+        schedule("first of a batch")
+        schedule("second of a batch")
         clock.advance("0s")
         configure()
         for scope in "delivered", "discarded", "retryable", "executing", "late cancel":
@@ -81,16 +90,23 @@ def test_store(db, settings):
         Bill.objects.create(pk=1)
         Bill.objects.create(pk=2, state="overdue", void_at=START + timedelta(hours=3))
 
-    hosts = [model._meta.db_table for model in apps.get_app_config("release").get_models()]
+    store_chains.store_waiting(settings)
+
+    labels = "release", "release_1_1", CHARTS
+    hosts = [m._meta.db_table for label in labels for m in apps.get_app_config(label).get_models()]
     tables = {
         table: list(
             ({r["id"]: r for r in read_table(table)} | mid_delivery.get(table, {})).values()
         )
         for table in (TIMERS, LATE_CANCELS, *hosts)
     }
-    [(_, migration)] = MigrationLoader(connection).graph.leaf_nodes("statichart_timers")
+    latest = dict(MigrationLoader(connection).graph.leaf_nodes())
     name = f"{version('statichart-timers')}-{connection.vendor}.json"
     with (stored_rows.FOLDER / name).open("x") as file:
-        stored = {"migration": migration, "tables": tables}
+        stored = {
+            "migration": latest["statichart_timers"],
+            "charts_migration": latest[CHARTS],
+            "tables": tables,
+        }
         text = json.dumps(stored, indent=1, default=stored_rows.as_json)
         print(text.replace(f"{ROOT}/", ""), file=file)  # tracebacks name the checkout

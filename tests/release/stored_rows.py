@@ -8,12 +8,14 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from django.apps import apps
+from django.core.management import call_command
 from django.core.management.color import no_style
 from django.db import connection
 
 from statichart_timers import Delivered, DeliveryBackend
 
 FOLDER = Path(__file__).with_name("stored")
+CHARTS = "statichart_timers_charts"
 START = datetime(2025, 1, 1, 12, 0, 0, 123456, tzinfo=UTC)
 CONTEXT = {"trace": "00-ab"}
 EVERY_TYPE = {
@@ -53,7 +55,7 @@ def read_table(table):
 def as_json(value):
     if isinstance(value, bytes):
         return {"bytes": value.decode("latin-1")}
-    return value.isoformat(" ", "microseconds")
+    return str(value)  # as Django writes a time to SQLite, which compares it as text
 
 
 def from_json(value):
@@ -62,6 +64,20 @@ def from_json(value):
 
 def load(release):
     return json.loads((FOLDER / f"{release}-{connection.vendor}.json").read_text())
+
+
+def upgrade_from(release):
+    """Make the database as that release left it, and migrate it."""
+    stored = load(release)
+    migrations = {"statichart_timers": stored["migration"], CHARTS: stored.get("charts_migration")}
+    try:
+        for app, migration in migrations.items():
+            call_command("migrate", app, "zero", verbosity=0)
+            call_command("migrate", app, migration or "zero", verbosity=0)
+        insert(stored["tables"])
+    finally:
+        for app in migrations:
+            call_command("migrate", app, verbosity=0)
 
 
 def insert(tables):

@@ -13,7 +13,7 @@ from .stored_rows import FOLDER
 pytestmark = pytest.mark.once
 
 
-@pytest.mark.parametrize("release", ["1.0.0"])
+@pytest.mark.parametrize("release", ["1.0.0", "1.1.0"])
 def test_every_released_signature_still_holds(release, transactional_db):
     released = json.loads((FOLDER / f"{release}-signatures.json").read_text())
     assert list(breaks(released, describe())) == []

@@ -7,7 +7,6 @@ If one of these tests fails, users' rows would too, so mend the code or add a mi
 from datetime import timedelta
 
 import pytest
-from django.core.management import call_command
 
 from statichart_timers import SendDelayed
 from statichart_timers.models import TimerJob
@@ -15,7 +14,7 @@ from statichart_timers.testing import TimerClock
 from tests.apps.release.models import Bill, Loan, Ticket
 from tests.support.timers import fire
 
-from .stored_rows import CONTEXT, EVERY_TYPE, FERNET, START, configuration, insert, load
+from .stored_rows import CONTEXT, EVERY_TYPE, FERNET, START, configuration, upgrade_from
 
 pytestmark = pytest.mark.slow
 
@@ -37,20 +36,26 @@ STATES = {
     "cancelled": ("cancelled", "cancelled"),
     "failed": ("failed", "failed"),
 }
+#: By release: the idempotency key of the timer whose scope is "armed".
+ARMED_KEYS = {
+    "1.0.0": "06415bea-202b-514c-998d-c38488ba84bd",
+    "1.1.0": "924d4eaf-5d48-51c9-b805-fd79113c0bf4",
+}
 
 
-@pytest.fixture(params=["1.0.0"])
-def clock(request, transactional_db, settings):
+@pytest.fixture(params=ARMED_KEYS)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def clock(release, transactional_db, settings):
     """Upgrade a database of that release, and stop the time where it was stored."""
-    stored = load(request.param)
-    try:
-        call_command("migrate", "statichart_timers", "zero", verbosity=0)
-        call_command("migrate", "statichart_timers", stored["migration"], verbosity=0)
-        insert(stored["tables"])
-    finally:
-        call_command("migrate", "statichart_timers", verbosity=0)
+    upgrade_from(release)
     settings.STATICHART_TIMERS = configuration(FERNET)
     with TimerClock(START) as clock:
+        # These have tests of their own, in test_stored_chains.py.
+        TimerJob.objects.exclude(scope__in=STATES).exclude(scope__startswith="release.").delete()
         yield clock
 
 
@@ -88,8 +93,8 @@ def test_timers_fire_or_stay_as_their_state_says(clock):
     assert "suspended" in [job.scope for job in clock.advance("1m")]
 
 
-def test_stored_keys_still_hold(clock):
-    assert jobs()["armed"].idempotency_key == "06415bea-202b-514c-998d-c38488ba84bd"
+def test_stored_keys_still_hold(clock, release):
+    assert jobs()["armed"].idempotency_key == ARMED_KEYS[release]
     replay = SendDelayed(event="tick", delay_ms=0, send_id="t", ordinal=1)
     assert TimerJob.objects.schedule("delivered", replay, delivery="plain").conflict
     assert TimerJob.objects.cancel("scheduled", "t") == 1
