@@ -157,6 +157,7 @@ def test_a_child_ends_and_posts_without_its_parents_lock():
     with Caller() as caller:
         caller.do(purchase.send, "note")
         assert in_thread(parcel.send, "arrive").result(30)
+    parcel.timers.all().make_due()  # its own delayed "arrive", which is discarded
     assert (outcome(), Purchase.objects.get().notes) == ("complete", 2)
 
 
@@ -170,8 +171,10 @@ def test_a_cascade_that_deletes_a_child_first_does_not_deadlock_with_a_step():
         caller.do(purchase.send, "again")  # which locks the child
         caller.do(lambda: Parcel.objects.latest("pk").delete())
     deleting.result(30)
+    TimerJob.objects.all().make_due()
     fire()
-    assert not TimerJob.objects.pending()
+    assert not (Purchase.objects.all() or Parcel.objects.all())
+    assert not (TimerJob.objects.pending() or TimerJob.objects.failed())
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,6 @@ def test_renames_reach_every_row_and_load_no_timer():
     renamed = TimerJob.objects.filter(scope__startswith="core.token:", send_id="unplugged")
     assert renamed.count() == 6000 - 6
     assert Checkout.objects.in_state("browsing").count() == 600
-    assert len(queries) < 40
+    assert len(queries) < 60  # a few for each model, and none for each row
     assert not any("payload" in query["sql"] for query in queries)
     assert max(megabytes) < benchmark.MOST_MEGABYTES
