@@ -22,7 +22,7 @@ def test_a_member_that_times_out_or_kills_its_worker_spends_no_others_attempt(
 ):
     settings.STATICHART_TIMERS = bulk(TIMEOUT=3, MAX_ATTEMPTS=1)
     due(event, None, [["die"]], None, count=3)
-    cluster = start_cluster(workers=1)  # a second one could take the others out of its batch
+    cluster = start_cluster(q={"workers": 1})  # a second one could take the others out of its batch
     wait_for_all()
     assert (hits(), outcomes()[:3]) == ([1, 0, 1], [DONE, ("failed", 1), DONE])
     assert "WorkerLost" in TimerJob.objects.get(state="failed").last_error
