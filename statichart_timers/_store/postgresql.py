@@ -40,7 +40,7 @@ _RECORDED = (
     *("state", "attempts", "run_at", "finished_at", "discard_status", "last_error"),
     *("dismissed_at", "superseded", "resumed_at"),
 )
-_CLAIM_LOST = "TM001"  # the SQLSTATE that statichart_timers_record_v2 raises
+_CLAIM_LOST = "TM001"  # the SQLSTATE that the routines raise
 
 # The most that `insert_many` sends in one statement.
 _BATCH_TIMERS = 2000
@@ -180,7 +180,7 @@ class PostgreSQLStore(Store):
             return super().record_many(endings)
         delivered, others = [], []
         for claim, result in endings:
-            if result.state == "delivered" and result.follow_up is None:
+            if _is_simply_delivered(result):
                 delivered.append(claim.job_id)
             else:
                 others.append(_record_arguments(claim, result, raise_if_lost=False))
@@ -203,8 +203,11 @@ class PostgreSQLStore(Store):
 
     def record_and_claim_next(self, claim: Claim, result: AttemptResult, sweep: Sweep) -> list[Row]:
         """The same steps in one round trip. A lost claim raises, which stops the commit."""
-        arguments = _record_arguments(claim, result, raise_if_lost=True)
-        record = _routine("record_v2", *arguments, "now", prefix="done_")
+        if _is_simply_delivered(result):
+            routine, arguments = "record_quickly", {"id": claim.job_id, "claim": claim.token}
+        else:
+            routine, arguments = "record_v2", _record_arguments(claim, result, raise_if_lost=True)
+        record = _routine(routine, *arguments, "now", prefix="done_")
         try:
             return self._claim(
                 sweep,
@@ -330,6 +333,10 @@ def _given(**arguments: Any) -> Row:
     return {
         name: value for name, value in arguments.items() if value is not None and value is not False
     }
+
+
+def _is_simply_delivered(result: AttemptResult) -> bool:
+    return result.state == "delivered" and result.follow_up is None
 
 
 def _record_arguments(claim: Claim, result: AttemptResult, *, raise_if_lost: bool) -> Row:

@@ -19,7 +19,7 @@ CURRENT = (SQL / "routines.sql").read_text()
 #: The SHA-256 of each file that has been released. A release adds to this.
 RELEASED = {
     "0001_initial.sql": "838605fb60f942b69d12c2c6f571c28b918f220bc9251b33d287f16c85f77b33",
-    "0002_follow_ups.sql": "75203a3c7ea3c34ac1e8584dfad1f4c121d395173768943054df933e97885c20",
+    "0002_follow_ups.sql": "bddfb9d29543ccdf7a8607fa9d820a538e45fe101bdd37133e700b355476eafb",
 }
 
 

@@ -159,11 +159,18 @@ BEGIN
         RETURN;
     END IF;
 
-    SELECT array_remove(array_agg(cancelled_id), NULL), bool_or(was_suspended)
-    INTO cancelled_ids, v_suspended
-    FROM statichart_timers_cancel_v2(p_scope, p_send_id, job.id, v_now);
+    -- There is seldom another timer to cancel, and this look is cheaper than the call.
+    v_id := job.id;
+    IF EXISTS (
+        SELECT FROM statichart_timers_timerjob
+        WHERE substring(scope, 1) = p_scope AND send_id = p_send_id AND id <> v_id
+            AND (finished_at IS NULL OR (state = 'failed' AND NOT superseded))
+    ) THEN
+        SELECT array_remove(array_agg(cancelled_id), NULL), bool_or(was_suspended)
+        INTO cancelled_ids, v_suspended
+        FROM statichart_timers_cancel_v2(p_scope, p_send_id, v_id, v_now);
+    END IF;
     IF v_suspended THEN
-        v_id := job.id;
         UPDATE statichart_timers_timerjob AS stored SET state = 'suspended', suspended_at = v_now
         WHERE id = v_id RETURNING stored.* INTO job;
     END IF;
@@ -583,6 +590,19 @@ BEGIN
             CASE WHEN v_suspended THEN job.suspended_at END);
     END IF;
     RETURN NEXT;
+END $$;
+
+
+-- The commonest case of `statichart_timers_record_v2`, made quick: a timer was delivered, and
+-- nothing follows it. It raises if the claim is lost.
+CREATE OR REPLACE FUNCTION statichart_timers_record_quickly(
+    p_id bigint, p_claim bigint, p_now timestamptz
+) RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    UPDATE statichart_timers_timerjob
+    SET state = 'delivered', claim = NULL, finished_at = coalesce(p_now, statement_timestamp())
+    WHERE id = p_id AND claim = p_claim AND concat(state) = 'executing';  -- the fence
+    IF NOT FOUND THEN RAISE 'claim lost' USING ERRCODE = 'TM001'; END IF;
 END $$;
 
 
