@@ -173,8 +173,10 @@ def test_a_cascade_that_deletes_a_child_first_does_not_deadlock_with_a_step():
     deleting.result(30)
     TimerJob.objects.all().make_due()
     fire()
-    assert not (Purchase.objects.all() or Parcel.objects.all())
-    assert not (TimerJob.objects.pending() or TimerJob.objects.failed())
+    assert not Purchase.objects.all()
+    assert not Parcel.objects.all()
+    assert not TimerJob.objects.pending()
+    assert not TimerJob.objects.failed()
 
 
 @pytest.mark.parametrize(
