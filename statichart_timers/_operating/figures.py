@@ -83,9 +83,9 @@ def _longest_overdue(overdue: TimerQuerySet) -> Wait | None:
     if (first := overdue.first()) is None:
         return None
     # No index has the order of `could_fire_at`. But only a timer with a `run_at` before the
-    # first one's wait began can have waited longer, and usually there is none.
-    rivals = overdue.filter(run_at__lt=could_fire_at(first))
-    longest = (
-        rivals.order_by(Greatest("run_at", Coalesce("resumed_at", "created_at"))).first() or first
-    )
+    # first one's wait began can have waited longer. Usually there can be none, so do not ask.
+    longest, since = first, could_fire_at(first)
+    if since > clock.to_utc(first.run_at):
+        by_wait = Greatest("run_at", Coalesce("resumed_at", "created_at"))
+        longest = overdue.filter(run_at__lt=since).order_by(by_wait).first() or first
     return Wait(could_fire_at(longest), longest.pk)
