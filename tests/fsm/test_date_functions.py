@@ -112,7 +112,8 @@ def test_a_timer_that_cannot_be_read_does_not_stop_a_save(seat):
 
 
 def test_a_date_without_a_time_is_refused_by_name(monkeypatch, seat):
-    monkeypatch.setattr(Concert, "from_db", lambda *_, **__: Concert(starts_at=date(2030, 1, 2)))
+    from_db = classmethod(lambda cls, *_, **__: cls(starts_at=date(2030, 1, 2)))
+    monkeypatch.setattr(Concert, "from_db", from_db)
     with pytest.raises(InvalidTimer, match="at must be a datetime, not date"):
         seat.save()
 

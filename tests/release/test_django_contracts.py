@@ -54,7 +54,7 @@ def test_an_inner_block_is_forgotten_by_cutting_atomic_blocks_and_savepoint_ids(
 def test_a_swallowed_error_sets_needs_rollback_and_clearing_it_lets_the_block_commit(connection):
     with transaction.atomic():
         device = Device.objects.create()
-        savepoint = transaction.savepoint()
+        savepoint = connection.savepoint()
         connection.validate_no_broken_transaction()
         with pytest.raises(IntegrityError):
             Device.objects.create(pk=device.pk)

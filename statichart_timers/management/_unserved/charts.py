@@ -37,7 +37,8 @@ class ChartCheck(HostCheck):
         simple = rows.filter(names.HAS_NO_HISTORY)
         for states, count in simple.values_list("chart_states").annotate(size=Count("*")):
             if problems := self._problems(self.model, "", states, ""):
-                pk = simple.filter(chart_states=states).values_list("pk", flat=True).first()
+                keys = simple.filter(chart_states=states).values_list("pk", flat=True)
+                pk = keys.order_by("pk").first()
                 self._report(problems, scope_of_pk(self.model, pk, rows.db), count)
         others = rows.exclude(names.HAS_NO_HISTORY)
         for chunk in in_chunks(others.values_list("pk", "chart_states", "chart_data", named=True)):
