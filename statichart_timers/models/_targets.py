@@ -5,7 +5,7 @@ from itertools import islice
 from reprlib import repr as brief
 from typing import Any, NamedTuple
 
-from django.db import models
+from django.db import connections, models
 
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
@@ -39,7 +39,9 @@ def _read(targets: Iterable[Any], database: str, at: Any) -> Iterator[Target]:
             raise InvalidTimer(
                 f"targets are {targets.model.__name__} rows, which is not a TimerHost."
             )
-        yield from targets.model._timer_targets(targets, database, at)
+        # `iterator()` lets the driver's own error out if the connection is lost as it ends.
+        with connections[database].wrap_database_errors:
+            yield from targets.model._timer_targets(targets, database, at)
         return
     if at is not None:
         raise InvalidTimer("at can be an expression only where the targets are a queryset.")

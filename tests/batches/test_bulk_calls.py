@@ -2,10 +2,11 @@
 
 from datetime import timedelta
 
+import psycopg
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import User
-from django.db import transaction
+from django.db import OperationalError, transaction
 from django.db.models import F
 
 from statichart_timers import InvalidTimer, signals
@@ -194,3 +195,18 @@ def test_each_has_an_async_twin(coupons):
         ]
 
     assert async_to_sync(calls)() == [5, 5, 5]
+
+
+@pytest.mark.postgresql
+def test_a_connection_that_is_lost_after_the_last_row_raises_djangos_error(monkeypatch):
+    close = psycopg.ServerCursor.close
+
+    def lose_the_connection(cursor):
+        close(cursor)
+        raise psycopg.OperationalError("server closed the connection unexpectedly")
+
+    Coupon.objects.create()
+    monkeypatch.setattr(psycopg.ServerCursor, "close", lose_the_connection)
+    with pytest.raises(OperationalError):
+        timers.arm_many(Coupon.objects.all(), "one", after="1h")
+    assert not timers.exists()
