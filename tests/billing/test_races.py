@@ -313,6 +313,7 @@ def test_a_suspension_that_begins_and_ends_during_one_attempt_still_skips(
     plan.will()
     fire()
     assert [(job.due_at, job.run_at) for job in timers.pending()] == [(at, at) for at in later]
+    assert not timers.filter(due_at__gt=january(7), due_at__lt=january(7, 11, 30))
 
 
 def test_an_attempt_that_has_lost_its_claim_stores_no_follow_up(plan, gate):

@@ -5,6 +5,7 @@ import pytest
 from django.db import IntegrityError, connection
 
 from statichart_timers import Delivered, DeliveryBackend, Event, current_timer, fired_event
+from statichart_timers._worker.loop import Worker
 from statichart_timers.models import TimerJob
 from statichart_timers.testing import TimerClock
 from tests.support.timers import deliveries, effect, effects, fire, fresh, in_thread, scripted
@@ -158,6 +159,14 @@ def test_the_callbacks_of_a_delivery_that_rolls_back_never_run(step, tmp_path):
     other = scripted("b")
     fire()
     assert (effects(), list(tmp_path.iterdir())) == ([other.pk], [])
+
+
+@pytest.mark.parametrize("goes_on", [True, False], ids=["to the next timer", "to nothing"])
+def test_a_delivery_that_has_lost_its_claim_commits_nothing(monkeypatch, goes_on):
+    monkeypatch.setattr(Worker, "_should_continue", lambda *_: goes_on)
+    job = scripted("a", ["sql", "UPDATE statichart_timers_timerjob SET claim = 7"])
+    fire()
+    assert (effects(), fresh(job).state) == ([], "retryable")
 
 
 def test_no_timer_is_claimed_while_callbacks_run(tmp_path):
