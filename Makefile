@@ -38,7 +38,7 @@ test: $(VENV)/.dev
 test-all: $(VENV)/.dev
 	$(call each_database)
 
-# ARGS="--timers 120000 --faults 120" is a long one.
+# ARGS="--timers 50000 --bulk 1000000 --faults 500" is a long one.
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak $(ARGS)
 
