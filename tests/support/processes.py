@@ -20,6 +20,21 @@ ROOT = Path(__file__).parents[2]
 _CONNECTION_KEYS = ("ENGINE", "NAME", "USER", "HOST", "PORT", "OPTIONS", "CONN_MAX_AGE")
 
 
+def output_of(command, folder, env):
+    """Run a program to its end, and return all that it printed. It has to succeed."""
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=env,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
 class Command:
     """`database` changes each entry of DATABASES. Other keywords replace whole settings."""
 

@@ -6,10 +6,9 @@ that file. The others are run in order, as one script, once the project has been
 
 import os
 import re
-import subprocess
 import sys
 
-from .processes import ROOT
+from .processes import ROOT, output_of
 
 README = ROOT / "README.md"
 
@@ -28,9 +27,8 @@ def examples(page):
 class Project:
     """What `startproject mysite` and `startapp shop` make, plus the README's settings."""
 
-    def __init__(self, folder, python=sys.executable):
+    def __init__(self, folder):
         self.folder = folder
-        self.python = python
         self.env = {**os.environ, "DJANGO_SETTINGS_MODULE": ""}
         self.run("-m", "django", "startproject", "mysite", ".")
         self.env["DJANGO_SETTINGS_MODULE"] = "mysite.settings"
@@ -59,14 +57,4 @@ class Project:
         return self.run("manage.py", *arguments)
 
     def run(self, *arguments):
-        done = subprocess.run(
-            [self.python, *arguments],
-            cwd=self.folder,
-            env=self.env,
-            text=True,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=300,
-        )
-        assert done.returncode == 0, done.stdout
-        return done.stdout
+        return output_of([sys.executable, *arguments], self.folder, self.env)

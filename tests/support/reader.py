@@ -19,6 +19,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from .processes import output_of
 from .waiting import wait_until
 
 DOCTEST = """
@@ -109,14 +110,4 @@ class Reader:
         assert shows(output := self.cluster_log.read_text(), lines), output
 
     def run(self, *command):
-        done = subprocess.run(
-            command,
-            cwd=self.folder,
-            env=self.env,
-            text=True,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=300,
-        )
-        assert done.returncode == 0, done.stdout
-        return done.stdout
+        return output_of(command, self.folder, self.env)
