@@ -13,6 +13,7 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern, path
 from django.utils.translation import gettext
 
+from .._core.overrides import has_our_base
 from .._operating.formatting import printable
 from ..models import TimerHost, TimerJob, _tenancy
 from . import _cells
@@ -69,7 +70,7 @@ class TimerHostAdminMixin(_ModelAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         """Django's URLs, and for a `ChartModel` the page of a child that has no row."""
-        if not _has_machine(self.model):
+        if not has_our_base(self.model, "ChartModel"):
             return super().get_urls()
         view = self.admin_site.admin_view(self._child_chart_view)
         name = f"{self.opts.app_label}_{self.opts.model_name}_child_chart"
@@ -115,16 +116,11 @@ def _cards(request: HttpRequest, site: admin.AdminSite, row: Any) -> dict[str, o
         "has_more": has_more,
         "url": has_pages and _cells.scope_url(site, row.timer_scope),
     }
-    if _has_machine(type(row)):
+    if has_our_base(type(row), "ChartModel"):
         from ._machine import machine_cards
 
         cards["machine"] = machine_cards(request, site, row, timers, has_pages)
     return cards
-
-
-def _has_machine(model: type) -> bool:
-    """Whether it is a `ChartModel`. That class needs an optional package, so is not imported."""
-    return hasattr(model, "_chart_owner_row")
 
 
 def _may_see_timers(request: HttpRequest, site: admin.AdminSite) -> bool:

@@ -62,8 +62,7 @@ def _link_to_child_chart(
 ) -> RowLink | None:
     if child is None:
         return None
-    tenant = scope.removesuffix(_tenancy.current.without_prefix(scope))
-    owner = link_to_row(request, site, tenant + child.chart_owner)
+    owner = link_to_row(request, site, _tenancy.current.prefix_in(scope) + child.chart_owner)
     if owner is None or owner.row is None:
         return None
     try:

@@ -22,6 +22,10 @@ class Tenancy:
     def without_prefix(self, scope: str) -> str:
         return scope
 
+    def prefix_in(self, scope: str) -> str:
+        """What `without_prefix` takes away."""
+        return scope.removesuffix(self.without_prefix(scope))
+
     def prefixes(self, model: type[models.Model]) -> list[str]:
         """The prefix of each schema that has a table for `model`. Pass one to `entered`."""
         return [""]

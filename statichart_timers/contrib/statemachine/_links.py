@@ -64,4 +64,4 @@ class Links:
 
 def tenant_of(scope: str) -> str:
     """The prefix that makes a stored scope whole again."""
-    return scope.removesuffix(tenancy.current.without_prefix(scope))
+    return tenancy.current.prefix_in(scope)
