@@ -1,4 +1,4 @@
-"""Telling a project's own code from ours, for the checks."""
+"""Telling a project's own code from ours."""
 
 
 def is_overridden(cls: type, method: str) -> bool:

@@ -53,10 +53,9 @@ class Search:
         return self.findings
 
     def _check_group(self, group: Group) -> None:
-        start = _tenancy.current.without_prefix(group.start)
-        if self._is_gone(group.start.removesuffix(start)):
+        if self._is_gone(_tenancy.current.prefix_in(group.start)):
             return  # they will be discarded
-        label = start.removesuffix(":")
+        label = _tenancy.current.without_prefix(group.start).removesuffix(":")
         if group.is_function:
             if key_of_scope(group.event, group.example) is not None or self._model(group, label):
                 self._check_function(group)
