@@ -8,7 +8,7 @@ from django.core.checks import CheckMessage, Warning
 
 from .._conf import BadSetting, config
 from .._core.errors import InvalidTimer
-from .._core.overrides import has_our_base, is_overridden
+from .._core.overrides import is_overridden
 from ..models import TimerHost
 from ..models._handlers import failure_handlers_of, handlers_of
 
@@ -51,8 +51,8 @@ def _hides_rows(manager: Any) -> bool:
 
 
 def _check_alias(model: Any) -> Iterator[CheckMessage]:
-    if has_our_base(model, "TimedFSM") or not isinstance(model.timer_delivery, str):
-        return  # E209 reports the first, and a property can be asked only of a row
+    if not isinstance(model.timer_delivery, str):
+        return  # a property can be asked only of a row
     try:
         config().delivery(model.timer_delivery)
     except InvalidTimer as error:

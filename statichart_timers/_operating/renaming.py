@@ -30,6 +30,8 @@ _TEXT: "CharField[str, str]" = CharField()
 scopes_moved = Signal()
 event_renamed = Signal()
 state_renamed = Signal()
+# It also has the migration's `state`. `old` and `new` name no tenant: `shop.order:`.
+model_renamed = Signal()
 
 
 class RenameRefused(CommandError):

@@ -1,20 +1,18 @@
-"""From a scope to the admin page of the row that it names."""
+"""From a scope to the admin page of the row that it names, and what that page shows."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from django.contrib.admin import AdminSite
 from django.contrib.admin.utils import quote
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, reverse
+from django.urls import URLPattern, reverse
+from django.utils.module_loading import import_string
 
 from .._operating.formatting import printable
-from ..models import TimerJob, _tenancy
+from ..models import TimerJob, TimerQuerySet
 from ..models._scopes import row_of
-
-#: The model of a machine that an SCXML chart has invoked. Its page is below that of its owner.
-CHILD_CHART = "statichart_timers_charts.childchart"
 
 
 @dataclass(frozen=True)
@@ -30,6 +28,49 @@ class RowLink:
         return printable(str(self.row))
 
 
+class HostPages:
+    """What a kind of host adds to the admin. A model names a subclass in `_timer_pages`."""
+
+    def urls(self, model_admin: Any) -> list[URLPattern]:
+        return []
+
+    def cards(
+        self,
+        request: HttpRequest,
+        site: AdminSite,
+        row: Any,
+        timers: TimerQuerySet,
+        has_pages: bool,
+    ) -> str:
+        """HTML to show above the row's timers.
+
+        `timers` are all that this user may see. They have pages of their own if `has_pages`.
+        """
+        return ""
+
+    def link(
+        self, request: HttpRequest, site: AdminSite, scope: str, rows: QuerySet[Any]
+    ) -> RowLink | None:
+        """See `link_to_row`. `rows` holds the scope's row, if it still exists."""
+        # The model itself comes before its proxies.
+        admins = [
+            each for each in site._registry.values() if each.opts.concrete_model is rows.model
+        ]
+        missing = None
+        for model_admin in sorted(admins, key=lambda each: each.opts.proxy):
+            row, opts = model_admin.get_object(request, scope.partition(":")[2]), model_admin.opts
+            if model_admin.has_view_or_change_permission(request, row):
+                if row is not None:
+                    return RowLink(str(opts.verbose_name), row, row_url(site, opts, "change", row))
+                missing = RowLink(str(opts.verbose_name))
+        return missing
+
+
+def pages_of(model: type[Model]) -> HostPages:
+    path = getattr(model, "_timer_pages", "")
+    return import_string(path)() if path else HostPages()
+
+
 def link_to_row(
     request: HttpRequest, site: AdminSite, scope: str, base: type = Model
 ) -> RowLink | None:
@@ -38,35 +79,9 @@ def link_to_row(
         rows = row_of(scope, TimerJob.objects.db, base)
     except LookupError:
         return None
-    if rows.model._meta.label_lower == CHILD_CHART:
-        return _link_to_child_chart(request, site, scope, rows.first())
-    # The model itself comes before its proxies.
-    admins = [each for each in site._registry.values() if each.opts.concrete_model is rows.model]
-    missing = None
-    for model_admin in sorted(admins, key=lambda each: each.opts.proxy):
-        row, opts = model_admin.get_object(request, scope.partition(":")[2]), model_admin.opts
-        if model_admin.has_view_or_change_permission(request, row):
-            if row is not None:
-                return RowLink(str(opts.verbose_name), row, row_url(site, opts, "change", row))
-            missing = RowLink(str(opts.verbose_name))
-    return missing
+    return pages_of(rows.model).link(request, site, scope, rows)
 
 
 def row_url(site: AdminSite, opts: Any, view: str, row: Model, *more: object) -> str:
     name = f"admin:{opts.app_label}_{opts.model_name}_{view}"
     return reverse(name, args=[quote(row.pk), *more], current_app=site.name)
-
-
-def _link_to_child_chart(
-    request: HttpRequest, site: AdminSite, scope: str, child: Any
-) -> RowLink | None:
-    if child is None:
-        return None
-    owner = link_to_row(request, site, _tenancy.current.prefix_in(scope) + child.chart_owner)
-    if owner is None or owner.row is None:
-        return None
-    try:
-        url = row_url(site, owner.row._meta, "child_chart", owner.row, child.pk)
-    except NoReverseMatch:  # the owner's admin does not have our mixin
-        return None
-    return RowLink(str(child._meta.verbose_name), child, url)

@@ -5,26 +5,30 @@ from .._core.delivery import Skipped
 from .._core.durations import parse_offset
 from .._core.log import logger
 from .._operating import renaming
-from .._operating.formatting import printable
-from .._operating.renaming import move_scopes
+from .._operating.chunks import in_chunks
+from .._operating.findings import HostCheck
+from .._operating.formatting import from_now, local_time, printable
+from .._operating.renaming import RenameRefused, move_scopes
 from .._operating.search import scope_starts_with
 from .._payload import envelope, tagged_json
 from .._payload.plain_values import plain_value
-from .._store import store_for
+from .._store import clock, store_for
 from .._store.base import Arming
 from .._worker.reporting import report_error
 from .._worker.upkeep import pruners
 from ..models import _tenancy as tenancy
 from ..models._bulk import arm_each_once, new_arming
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
-from ..models._invocations import arm_invocation, invocation_scope
-from ..models._scopes import manager_for, row_of, scope_maker
+from ..models._invocations import arm_invocation, invocation_scope, split_invocation_scope
+from ..models._scopes import manager_for, row_of, scope_maker, scope_of_pk
 from ..models._timing import Timing, checked_at
 from ..schedules._stored import anchored
 
 __all__ = [
     "Arming",
     "BadSetting",
+    "HostCheck",
+    "RenameRefused",
     "Skipped",
     "Timing",
     "anchored",
@@ -32,11 +36,15 @@ __all__ = [
     "arm_invocation",
     "call_handler",
     "checked_at",
+    "clock",
     "config",
     "envelope",
     "failure_handlers_of",
+    "from_now",
     "handlers_of",
+    "in_chunks",
     "invocation_scope",
+    "local_time",
     "logger",
     "manager_for",
     "move_scopes",
@@ -49,7 +57,9 @@ __all__ = [
     "report_error",
     "row_of",
     "scope_maker",
+    "scope_of_pk",
     "scope_starts_with",
+    "split_invocation_scope",
     "store_for",
     "tagged_json",
     "tenancy",

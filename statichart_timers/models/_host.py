@@ -37,6 +37,12 @@ class TimerHost:
     #: The entry of `DELIVERIES` that this model's timers get, unless `arm` names another.
     timer_delivery: ClassVar[str] = "default"
 
+    # A mixin in `contrib` adds to the operator's tools by naming a class in each of these.
+    # They are dotted paths, so that a worker never imports the admin.
+    _timer_check: ClassVar[str] = ""  # a `HostCheck`, for `timers_check`
+    _timer_backfill: ClassVar[str] = ""  # what `timers_backfill` runs
+    _timer_pages: ClassVar[str] = ""  # a `HostPages`, for the admin
+
     @property
     def timer_scope(self) -> str:
         """The name that this row's timers are stored under, such as `"shop.order:42"`."""

@@ -7,10 +7,15 @@ from django.apps import apps
 from django.db.migrations.state import ProjectState
 
 from .._core.limits import checked_name
-from .._operating.renaming import RenameRefused, has_timers, move_scopes, rename_event
+from .._operating.renaming import (
+    RenameRefused,
+    has_timers,
+    model_renamed,
+    move_scopes,
+    rename_event,
+)
 from ..models import _tenancy
 from ._base import Rename, concrete_model
-from ._relatives import move_relatives
 
 
 class MoveTimers(Rename):
@@ -20,7 +25,8 @@ class MoveTimers(Rename):
         self, app_label: str, database: str, state: ProjectState, old: str, new: str
     ) -> None:
         move_scopes(database, _scope_start(old), _scope_start(new))
-        move_relatives(database, state, f"{_as_in_scopes(old)}:", f"{_as_in_scopes(new)}:")
+        old, new = f"{_as_in_scopes(old)}:", f"{_as_in_scopes(new)}:"
+        model_renamed.send(None, database=database, state=state, old=old, new=new)
 
     def describe(self) -> str:
         return f"Move the timers of {self.old_name} to {self.new_name}"

@@ -105,7 +105,7 @@ def test_a_function_runs_after_the_step_and_its_result_is_the_event_data(start, 
     ]
     timer_clock.advance("2m")
     assert results(row) == [{"id": (1, 2)}]
-    assert row.chart_data.startswith("v1:")  # release 1.0.0 can read it again
+    assert '"family"' not in row.chart_data
 
 
 def test_an_async_function_gets_the_row_and_the_context(start, timer_clock):

@@ -328,7 +328,7 @@ def test_the_columns_are_plain_text_to_migrations_and_the_checks_pass():
 
 def test_none_of_the_librarys_own_attributes_is_stored():
     assert Checkout.objects.create().chart_data == (
-        'v1:[["dict","progress",["dict","sends",1,"ids",0,"had_event",false],"history",["dict"],'
+        'v2:[["dict","progress",["dict","sends",1,"ids",0],"history",["dict"],'
         '"variables",["dict","model",["dict"],"machine",["dict"]],"deleted",["dict"]]]'
     )
 

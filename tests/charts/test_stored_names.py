@@ -3,6 +3,7 @@
 import pytest
 
 from statichart_timers.contrib.statemachine import _stored_names as names
+from statichart_timers.contrib.statemachine._renaming import rename_state
 from tests.apps.charts.models import Checkout, Run
 
 pytestmark = pytest.mark.once
@@ -33,8 +34,8 @@ def test_a_renamed_row_runs_on_the_renamed_chart_and_can_be_renamed_back(old, st
     row.send("leave")
     before = row.chart_states, row.chart_data
     assert names.stored_state_ids("row", *before) == {"out", "b"}
-    after = names.rename_state("row", *before, old, "new")
-    assert names.rename_state("row", *after, "new", old) == before
+    after = rename_state("row", *before, old, "new")
+    assert rename_state("row", *after, "new", old) == before
     chart = scxml(BODY.replace(f'"{old}"', '"new"'))
     Run.objects.update(source=str(chart), chart_states=after[0], chart_data=after[1])
     row.send("back")
@@ -43,8 +44,8 @@ def test_a_renamed_row_runs_on_the_renamed_chart_and_can_be_renamed_back(old, st
 
 
 def test_a_rename_that_would_merge_two_states_or_split_one_is_refused():
-    assert names.rename_state("row", "", "", "a", "b") == ("", "")
+    assert rename_state("row", "", "", "a", "b") == ("", "")
     with pytest.raises(ValueError, match="'row' holds the state 'b' as well as 'a'"):
-        names.rename_state("row", "a b", "", "a", "b")
+        rename_state("row", "a b", "", "a", "b")
     with pytest.raises(ValueError, match="no spaces"):
-        names.rename_state("row", "a", "", "a", "b c")
+        rename_state("row", "a", "", "a", "b c")

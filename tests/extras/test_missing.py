@@ -2,7 +2,6 @@ import sys
 from importlib import import_module
 
 import pytest
-from django.core.management import CommandError, call_command
 
 from statichart_timers.testing import TimerClock
 
@@ -27,12 +26,6 @@ def test_an_adapter_says_what_to_install(uninstall, extra, library):
     uninstall(library)
     with pytest.raises(ImportError, match=rf"Install statichart-timers\[{extra}\]"):
         import_module(f"statichart_timers.contrib.{extra}")
-
-
-def test_backfill_says_what_to_install(uninstall):
-    uninstall("django_fsm")
-    with pytest.raises(CommandError, match=r"Install statichart-timers\[fsm\]"):
-        call_command("timers_backfill", "--all")
 
 
 def test_the_clock_says_what_to_install(uninstall):

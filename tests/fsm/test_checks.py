@@ -83,7 +83,6 @@ def test_a_good_declaration_passes(findings, custom):
             "E208",
             "Rename",
         ),
-        (lambda: {"timer_delivery": "slow"}, "E209", "'slow'"),
         (lambda: {"go": timed({"after": "1d"}, source="*")}, "W201", "source='+'"),
         (lambda: {"go": timed({"after": "1d"}, source="*", target=Phase.SHUT)}, "W201", "'+'"),
         (lambda: {"go": timed({"aftre": "1d"})}, "W203", "Write 'after'"),

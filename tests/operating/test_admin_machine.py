@@ -152,7 +152,7 @@ def test_an_inline_child_has_a_page_below_its_owner_alone(run, admin_client, sta
 
 def test_the_timeline_has_the_last_steps_oldest_first(run, admin_client, monkeypatch):
     monkeypatch.setattr(Run, "chart_history", "1d")
-    monkeypatch.setattr("statichart_timers.admin._machine.MOST_STEPS", 2)
+    monkeypatch.setattr("statichart_timers.contrib.statemachine._admin.cards.MOST_STEPS", 2)
     row = run('<state id="s"><transition event="*" target="s"/></state>')
     for event in "one", "two", "three":
         row.send(event)

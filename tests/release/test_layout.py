@@ -51,8 +51,9 @@ LAYERS = [
     "models",
     "_worker _functions _operating status __init__",
     "deliveries testing broker _cluster _checks migrations",
-    "contrib operations admin apps _pytest_plugin",
+    "operations admin apps _pytest_plugin",
     "management",
+    "contrib",
 ]
 
 
@@ -116,17 +117,27 @@ def test_imports_point_one_way():
     assert upward == []
 
 
+def test_nothing_outside_contrib_reaches_into_it_by_a_dotted_path():
+    naming = {
+        "/".join(parts)
+        for path, parts in modules()
+        if parts[0] != "contrib" and re.search(r"contrib\.\w+\._", path.read_text())
+    }
+    assert naming == {"operations/_chart_state"}  # a migration may outlive every ChartModel
+
+
 def test_no_imports_form_a_circle():
     graphlib.TopologicalSorter(import_graph()).prepare()  # CycleError names the circle
 
 
 def test_an_integration_imports_only_public_modules_its_own_and_the_named_internals():
     contrib = f"{PACKAGE.name}.contrib"
+    doors = {f"{contrib}._internals", f"{contrib}._admin_internals"}
     private = [
         (module, name)
         for module, used in import_graph().items()
-        if module.startswith(contrib) and module != f"{contrib}._internals"
-        for name in used - {f"{contrib}._internals"}
+        if module.startswith(contrib) and module not in doors
+        for name in used - doors
         if "._" in name and name.split(".")[:3] != module.split(".")[:3]
     ]
     assert private == []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from django.apps import apps
+from django.core.management import CommandError
 from django.db import models, router, transaction
 from django.db.models import Exists, OuterRef, Q
 from django_fsm import ANY_OTHER_STATE, ANY_STATE
@@ -24,7 +24,7 @@ from .._internals import (
     store_for,
 )
 from . import _arming, _rows
-from ._machine import TimedTransition, Values, machine_of
+from ._machine import TimedTransition, Values, datetime_fields, machine_of
 from ._model import TimedFSM
 
 
@@ -57,6 +57,11 @@ class Backfill:
         dry_run: bool,
         on_refusal: Callable[[str], None],
     ) -> None:
+        if since_field is not None and since_field not in (dates := datetime_fields(model)):
+            raise CommandError(
+                f"--since-field {since_field!r} is not a DateTimeField of {model._meta.label}, "
+                f"which has {dates}."
+            )
         self.model = model
         self.counts = {event: Counts() for event in events}
         self._machine = machine_of(model)
@@ -67,6 +72,10 @@ class Backfill:
         # As in a delivery: rows that were put on another database keep their timers beside them.
         usual = timers_database == router.db_for_write(TimerJob)
         self.rows = self._candidates(router.db_for_write(model) if usual else timers_database)
+
+    @staticmethod
+    def events_of(model: type[TimedFSM]) -> list[str]:
+        return list(dict.fromkeys(each.name for each in machine_of(model).timed))
 
     def run(self, chunk_size: int, advance: Callable[[int], None]) -> None:
         # Only the rows that lack a timer are loaded whole, and locked.
@@ -150,14 +159,6 @@ class Backfill:
         except Exception as error:
             error.add_note(f"While arming {timed.name!r} for {scope!r}.")
             raise
-
-
-def timed_models() -> list[type[TimedFSM]]:
-    return [
-        model
-        for model in apps.get_models()
-        if issubclass(model, TimedFSM) and not model._meta.proxy and machine_of(model).timed
-    ]
 
 
 def _counted_from(since: datetime, arguments: dict[str, Any], now: datetime) -> dict[str, Any]:

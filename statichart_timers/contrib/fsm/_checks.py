@@ -9,10 +9,10 @@ from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.db import models, router
 from django_fsm import ANY_STATE, State
 
-from ... import InvalidTimer, Retry
+from ... import Retry
 from ...models import TimerJob
 from ...schedules import WorkingHours
-from .._internals import BadSetting, config, handlers_of
+from .._internals import handlers_of
 from ._machine import TIME_KEYS, Machine, TimedTransition, machine_of
 from ._model import TimedFSM
 from ._time_checks import Finding, check_restarts, check_times, takes_only_the_row
@@ -51,12 +51,6 @@ def _check_model(model: type[TimedFSM]) -> Iterator[Finding]:
         )
     if not machine.fields:
         yield "E203", "The model has no FSM field.", "Add one, or use TimerHost."
-    try:
-        config().delivery(model.timer_delivery)
-    except InvalidTimer as error:
-        yield "E209", f"In timer_delivery, {error}", "Add that entry, or name another."
-    except BadSetting:
-        pass  # E001 reports it
     if (own := router.db_for_write(model)) != (timers := router.db_for_write(TimerJob)):
         yield (
             "W202",

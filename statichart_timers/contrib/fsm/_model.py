@@ -24,6 +24,9 @@ class TimedFSM(_rows.TimedRow):
     also have a `"calendar"` and a `"retry"`. Put this class before the model's other bases.
     """
 
+    _timer_check = f"{__package__}._unserved.TransitionCheck"
+    _timer_backfill = f"{__package__}._backfill.Backfill"
+
     # These are replaced and never changed in place, since a copy of the instance shares them.
     _fsm_seen: Values = {}  # the states and dates, as last loaded or saved
     _fsm_transitioned: frozenset[str] = frozenset()  # the fields that took a transition since then

@@ -8,22 +8,21 @@ from .._internals import tagged_json
 from ._errors import ChartError
 from ._plain import Rebuilder
 
-_HEADER = "v1:"
-#: Version 2 adds `"family"`. Release 1.0.0 would drop that, and refuses this header.
-FAMILY_HEADER = "v2:"
+_HEADER = "v2:"
+_READABLE = ("v1:", _HEADER)  # version 1 is the same, but never has "family"
 
 
 def read_data(scope: str, text: str) -> dict[str, Any]:
-    if not text.startswith((_HEADER, FAMILY_HEADER)):
+    if not text.startswith(_READABLE):
         raise ChartError(
             f"The chart_data of {scope!r} starts with {text[:8]!r}, and this release reads only "
-            f"{_HEADER!r} and {FAMILY_HEADER!r}. If that is a later format version, upgrade "
+            f"{' and '.join(map(repr, _READABLE))}. If that is a later format version, upgrade "
             "statichart_timers here."
         )
     try:
         [data] = tagged_json.loads(text[len(_HEADER) :].encode())
         keys = ["progress", "history", "variables", "deleted"]
-        if text.startswith(FAMILY_HEADER):
+        if "family" in data:
             keys.append("family")
         return {key: data[key] for key in keys}
     except (ValueError, LookupError, TypeError) as error:
@@ -46,7 +45,7 @@ def write_data(scope: str, data: dict[str, Any]) -> str:
         ) from None
     # No database takes a lone surrogate, and JSON reads its escape.
     text = encoded.decode("utf-8", "surrogatepass").encode("utf-8", "backslashreplace")
-    return (FAMILY_HEADER if "family" in data else _HEADER) + text.decode()
+    return _HEADER + text.decode()
 
 
 def _culprit(variables: dict[str, dict[str, Any]]) -> InvalidTimer | None:

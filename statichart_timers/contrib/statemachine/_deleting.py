@@ -4,7 +4,6 @@ from typing import Any
 
 from statichart_timers import Failure
 
-from ._chart_data import FAMILY_HEADER
 from ._family import Family
 from ._links import Links
 
@@ -13,7 +12,7 @@ def end_family(*, instance: Any, using: str, origin: Any = None, **_: Any) -> No
     """A receiver of `pre_delete`, which Django sends inside the deletion's transaction."""
     if running := instance._running_step(using):
         family = running.engine.family
-    elif instance.chart_data.startswith(FAMILY_HEADER) or type(instance)._chart_may_invoke():
+    elif '"family"' in instance.chart_data or type(instance)._chart_may_invoke():
         if not isinstance(instance, getattr(origin, "model", type(origin))):
             _lock_ancestors(instance, using)
         row = instance._locked_row(using).first()  # the instance may be stale

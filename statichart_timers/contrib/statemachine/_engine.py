@@ -37,7 +37,6 @@ class Progress:
 
     sends: int = 0  # the last ordinal
     ids: int = 0  # how many ids `idlocation` has asked for
-    had_event: bool = False  # release 1.0.0 reads it
 
 
 class Engine(SyncEngine):

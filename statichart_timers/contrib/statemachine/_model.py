@@ -16,8 +16,8 @@ from django.utils.translation import gettext_lazy as _
 from statichart_timers import Delivered, Discarded, Event, Retry, Snooze, TimerFunction
 from statichart_timers.models import TimerHost, TimerJob
 
-from .._internals import handlers_of
-from . import _checks, _deleting, _effects, _history, _invoked_function, _messages
+from .._internals import handlers_of, renaming
+from . import _checks, _deleting, _effects, _history, _invoked_function, _messages, _renaming
 from ._chart_data import read_datamodel
 from ._charts import Chart, chart_class, has_invocations
 from ._child import Child
@@ -54,6 +54,9 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     chart_data = MachineField(_("machine data"), default="", editable=False)
 
     objects = ChartQuerySet.as_manager()
+
+    _timer_check = f"{__package__}._unserved.ChartCheck"
+    _timer_pages = f"{__package__}._admin.pages.ChartPages"
 
     _first_context: Any = None  # the `caller_context` of a save that is under way
     _chart_birth: Birth | None = None  # for the first step of a child
@@ -318,6 +321,8 @@ def _on_class_prepared(sender: type[models.Model], **_: Any) -> None:
         pre_delete.connect(_deleting.end_family, sender=sender)
         post_delete.connect(_history.forget, sender=sender)
 
+
+renaming.model_renamed.connect(_renaming.move_relatives)
 
 # A chart's `on="delete"`, `cond="check"` or event "timer" must not find these on the row.
 _NO_CALLBACKS = frozenset(dir(ChartModel))

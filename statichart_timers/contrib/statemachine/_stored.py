@@ -96,7 +96,7 @@ class StoredMachine(Machine):
     def restore(self, columns: Columns) -> None:
         data = read_data(self.engine.scope, columns.chart_data)
         self._columns, self._history = columns, data["history"]
-        self.engine.progress = Progress(**data["progress"])
+        self.engine.progress = Progress(data["progress"]["sends"], data["progress"]["ids"])
         self.family.links = Links.from_data(data.get("family"))
         self.build_only()
         rebuild = Rebuilder(self.instance, self.instance.model, self.row)

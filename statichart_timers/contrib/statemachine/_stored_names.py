@@ -1,11 +1,10 @@
-"""The names of states and events that rows and timers hold, for checks and for migrations."""
+"""The names of states and events that rows and timers hold, for `timers_check`."""
 
 from django.db.models import Q
 from statemachine.graph import iterate_states
 
-from ._chart_data import read_data, write_data
+from ._chart_data import read_data
 from ._charts import ChartClass, chart_class
-from ._links import Links
 from ._messages import DONE, RELAYED
 from ._model import ChartModel
 
@@ -49,55 +48,3 @@ def stored_state_ids(scope: str, chart_states: str, chart_data: str) -> frozense
     """
     history = read_data(scope, chart_data)["history"] if chart_data else {}
     return frozenset(chart_states.split()).union(*history.values())
-
-
-def rename_state(
-    scope: str, chart_states: str, chart_data: str, old: str, new: str
-) -> tuple[str, str]:
-    """The two columns with a state, or a history state, renamed. It needs no model or chart.
-
-    Raises `ValueError` if the row holds both ids, since the rename could not be reversed.
-    """
-    if not new.isprintable() or new.split() != [new]:
-        raise ValueError(f"{new!r} cannot be the id of a state. Give one word, with no spaces.")
-    data = read_data(scope, chart_data) if chart_data else {"history": {}}
-    in_history = set(data["history"]).union(*data["history"].values())
-    if old != new and {old, new} <= in_history.union(chart_states.split()):
-        raise ValueError(f"{scope!r} holds the state {new!r} as well as {old!r}.")
-
-    def renamed(state_id: str) -> str:
-        return new if state_id == old else state_id
-
-    links = Links.from_data(data.get("family"))
-    invoked = [each for each in links.invocations if each.state == old]
-    for invocation in invoked:
-        invocation.state = new
-        # An id that we made starts with the state's, and so does the name of its `done.invoke`.
-        # It stays if `idlocation` has put it in a variable.
-        is_ours = invocation.id == f"{old}.{invocation.visit}"
-        if is_ours and invocation.visit not in repr(data["variables"]):
-            invocation.id = f"{new}.{invocation.visit}"
-    if invoked:
-        data["family"] = links.to_data()
-    if invoked or old in in_history:
-        data["history"] = {
-            renamed(key): [renamed(each) for each in ids] for key, ids in data["history"].items()
-        }
-        chart_data = write_data(scope, data)
-    return " ".join(map(renamed, chart_states.split())), chart_data
-
-
-def rename_relatives(scope: str, chart_data: str, old: str, new: str) -> str:
-    """The column with the scopes of a parent and of children moved from one start to another."""
-
-    def moved(relative: str) -> str:
-        return new + relative.removeprefix(old) if relative.startswith(old) else relative
-
-    data = read_data(scope, chart_data)
-    links = Links.from_data(data["family"])
-    if links.parent:
-        links.parent.scope = moved(links.parent.scope)
-    for invocation in links.invocations:
-        if invocation.kind == "child":
-            invocation.target = moved(invocation.target)
-    return write_data(scope, data | {"family": links.to_data()})

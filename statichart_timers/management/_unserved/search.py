@@ -8,19 +8,19 @@ from typing import Any
 from django.apps import apps
 from django.db import router
 from django.db.models import Model, Q, QuerySet
+from django.utils.module_loading import import_string
 
 from ..._conf import config
-from ..._core.overrides import has_our_base, is_overridden
+from ..._core.overrides import is_overridden
 from ..._functions import find
+from ..._operating.findings import Findings, HostCheck
 from ...deliveries import ModelDelivery
 from ...models import TimerHost, TimerJob, _tenancy
 from ...models._extras import Extras
 from ...models._handlers import failure_handlers_of
 from ...models._scopes import key_of_scope, model_of
 from . import groups
-from .findings import Findings
 from .groups import IS_FAILURE_STEP, IS_FUNCTION, Group
-from .hosts import HostCheck
 
 
 class Search:
@@ -108,16 +108,9 @@ class Search:
                     rows = model._base_manager.using(database).order_by()
                     self._check_for(model).check_rows(rows, timers)
 
-    def _check_for(self, model: type[Model]) -> HostCheck:
-        if has_our_base(model, "ChartModel"):
-            from .charts import ChartCheck
-
-            return ChartCheck(model, self.findings)
-        if has_our_base(model, "TimedFSM"):
-            from .transitions import TransitionCheck
-
-            return TransitionCheck(model, self.findings)
-        return HostCheck(model, self.findings)
+    def _check_for(self, model: Any) -> HostCheck:
+        check = import_string(model._timer_check) if model._timer_check else HostCheck
+        return check(model, self.findings)
 
     def _report(self, kind: str, group: Group, **details: Any) -> None:
         self.findings.add(kind, group.example, group.size, **details)

@@ -1,17 +1,14 @@
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.apps import apps
 from django.core.management.base import CommandError, CommandParser
+from django.utils.module_loading import import_string
 
 from ..._operating.formatting import printable
 from .. import _filters
 from .._command import TimersCommand
 from .._layout import table, timers_in_words
-
-if TYPE_CHECKING:
-    from ...contrib.fsm import TimedFSM
-    from ...contrib.fsm._backfill import Backfill
 
 _MAX_CHUNK = 10_000
 _PRUNED = (
@@ -77,31 +74,29 @@ class Command(TimersCommand):
                 f"{timers_in_words(refused)} cannot be armed. Fix those rows, and run this again."
             )
 
-    def _plan(self, options: dict[str, Any]) -> "list[Backfill]":
+    def _plan(self, options: dict[str, Any]) -> list[Any]:
         """Every argument is checked before the first row is armed."""
-        try:
-            from ...contrib.fsm._backfill import Backfill, timed_models
-            from ...contrib.fsm._machine import datetime_fields, machine_of
-        except ImportError as error:
-            raise CommandError(error) from error
-
         events, since = _filters.values_of("event", options), options["since_field"]
         if not (options["models"] or events or options["all"]):
             raise CommandError(
                 "No model was given, so nothing was changed. Give one, such as shop.Invoice, or "
                 "--all. --dry-run shows what would happen."
             )
+        models: list[Any] = apps.get_models()
         declared = {
-            model: list(dict.fromkeys(each.name for each in machine_of(model).timed))
-            for model in _chosen(timed_models(), options["models"])
+            model: names
+            for model in models
+            if getattr(model, "_timer_backfill", "") and not model._meta.proxy
+            if (names := import_string(model._timer_backfill).events_of(model))
         }
+        declared = {model: declared[model] for model in _chosen(list(declared), options["models"])}
         known = sorted({name for names in declared.values() for name in names})
         if unknown := [event for event in events if event not in known]:
             raise CommandError(
                 f"--event {unknown[0]!r} is not a timed transition. These are: {known}."
             )
-        backfills = [
-            Backfill(
+        return [
+            import_string(model._timer_backfill)(
                 model,
                 wanted,
                 timers_database=self.database,
@@ -112,16 +107,9 @@ class Command(TimersCommand):
             for model, names in declared.items()
             if (wanted := [name for name in names if not events or name in events])
         ]
-        for each in backfills:
-            if since is not None and since not in (dates := datetime_fields(each.model)):
-                raise CommandError(
-                    f"--since-field {since!r} is not a DateTimeField of {each.model._meta.label}, "
-                    f"which has {dates}."
-                )
-        return backfills
 
 
-def _chosen(timed: "list[type[TimedFSM]]", labels: list[str]) -> "list[type[TimedFSM]]":
+def _chosen(timed: list[Any], labels: list[str]) -> list[Any]:
     """A model stands for its children too, and a proxy for its concrete model."""
     if not timed:
         raise CommandError("No installed TimedFSM model has a timed transition.")

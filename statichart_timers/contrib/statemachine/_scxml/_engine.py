@@ -64,7 +64,7 @@ class ScxmlEngine(InvokingEngine, StandardEngine):
         super().put(trigger_data, internal)
 
     def select_transitions(self, trigger_data: TriggerData) -> Any:
-        self._event, self.progress.had_event = trigger_data, True
+        self._event = trigger_data
         return super().select_transitions(trigger_data)
 
     # The datamodel.

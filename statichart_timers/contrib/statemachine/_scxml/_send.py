@@ -56,8 +56,8 @@ class Send:
             raise ValueError(f"the type {kind!r} is not supported.")
         target = self._target(**kwargs) or None
         is_internal = target in INTERNAL
-        if is_internal or target in ("parent", machine._engine.address):
-            target = None  # the library, and so release 1.0.0, gives "parent" to the machine itself
+        if is_internal or target == machine._engine.address:
+            target = None
         if target is not None and not (isinstance(target, str) and target.startswith("#_")):
             raise ValueError(f"{target!r} is no target. Give '#_parent' or '#_<invokeid>'.")
         if not (name := self._event(**kwargs)) or not isinstance(name, str):

@@ -7,7 +7,6 @@ from typing import Any
 from lxml import etree
 from statemachine.exceptions import InvalidDefinition
 from statemachine.io import actions, model
-from statemachine.io.evaluators import protected_attrs
 
 from .._errors import ChartError, ContentError
 from .._fields import Fields
@@ -110,8 +109,7 @@ def _set_variable(name: str, value: Any, kwargs: dict[str, Any], declares: bool)
     variables = vars(kwargs["machine"].model)
     if name.startswith("_"):
         raise ContentError(f"{name!r} cannot be assigned: names that start with '_' are read-only.")
-    is_argument = name in kwargs and name not in protected_attrs  # release 1.0.0 allowed that
-    if not (declares or name in variables or is_argument):
+    if not (declares or name in variables):
         raise ContentError(f"{name!r} cannot be assigned, since no <data> declares it.")
     variables[name] = value
 

@@ -9,8 +9,7 @@ from .._invoking import Arrival
 
 
 def io_processors(address: str) -> Fields:
-    entries = {name: Fields({"location": address}) for name in (SCXML_PROCESSOR, "scxml")}
-    return Fields({**entries, "location": address})  # release 1.0.0 had `location` at the top too
+    return Fields({name: Fields({"location": address}) for name in (SCXML_PROCESSOR, "scxml")})
 
 
 def system_event(trigger: TriggerData) -> Fields:

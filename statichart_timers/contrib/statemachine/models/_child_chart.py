@@ -22,6 +22,7 @@ class ChildChart(ChartModel):
     #: The `<content>`. It is empty for a chart that has a file to itself.
     chart_source = models.TextField(_("source"), default="", editable=False)
 
+    _timer_pages = "statichart_timers.contrib.statemachine._admin.pages.ChildChartPages"
     _chart_owner: ChartModel | None = None
 
     class Meta:

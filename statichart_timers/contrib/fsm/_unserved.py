@@ -1,13 +1,11 @@
-"""Checking a `TimedFSM`. Only a project that has one imports this."""
+"""What `timers_check` asks of a `TimedFSM`."""
 
 from typing import Any
 
 from django.db.models import QuerySet
 
-from ..._operating.chunks import in_chunks
-from ...contrib.fsm._machine import machine_of, plain_state
-from ...models._scopes import scope_of_pk
-from .hosts import HostCheck
+from .._internals import HostCheck, in_chunks, scope_of_pk
+from ._machine import machine_of, plain_state
 
 
 class TransitionCheck(HostCheck):

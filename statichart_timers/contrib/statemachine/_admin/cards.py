@@ -1,7 +1,4 @@
-"""What the page of a `ChartModel` row shows of its machine.
-
-Import this only for such a row: it needs python-statemachine.
-"""
+"""What the page of a `ChartModel` row shows of its machine."""
 
 from collections.abc import Collection, Iterable
 
@@ -11,20 +8,24 @@ from django.utils import timezone
 from django.utils.safestring import mark_safe
 from django.utils.translation import gettext_lazy
 
-from .._operating.formatting import from_now, local_time, printable
-from .._operating.search import scope_starts_with
-from .._store import clock
-from ..contrib.statemachine import ChartError, ChartModel
-from ..contrib.statemachine._charts import chart_class
-from ..contrib.statemachine._family import Wait, waits_of
-from ..contrib.statemachine._history import steps_of
-from ..contrib.statemachine._outline import Box, outline, walk
-from ..contrib.statemachine._picture import NoPicture, picture
-from ..models import TimerJob, TimerQuerySet
-from ..models._invocations import invocation_scope, split_invocation_scope
-from . import _cells
-from ._queries import of_scope
-from ._rows import link_to_row
+from ....models import TimerJob, TimerQuerySet
+from ..._admin_internals import link_to_row, of_scope, timer_row
+from ..._internals import (
+    clock,
+    from_now,
+    invocation_scope,
+    local_time,
+    printable,
+    scope_starts_with,
+    split_invocation_scope,
+)
+from .._charts import chart_class
+from .._errors import ChartError
+from .._family import Wait, waits_of
+from .._history import steps_of
+from .._model import ChartModel
+from .._outline import Box, outline, walk
+from .._picture import NoPicture, picture
 
 MOST_STEPS = 50
 
@@ -126,7 +127,7 @@ def _family(
 
     def with_timer(wait: Wait) -> dict[str, object]:
         jobs, _has_more = of_scope(timers.filter(scope=wait.scope, send_id=wait.send_id))
-        return {"name": printable(wait.name), "timer": jobs and _cells.row(jobs[0], timer_site)}
+        return {"name": printable(wait.name), "timer": jobs and timer_row(jobs[0], timer_site)}
 
     try:
         waits = waits_of(row)
@@ -151,7 +152,7 @@ def _calls(row: ChartModel, timers: TimerQuerySet, site: AdminSite | None) -> di
     def is_own(job: TimerJob) -> bool:  # another row's text key may start as this one's does
         return split_invocation_scope(job.scope)[0] == row.timer_scope
 
-    return {"rows": [_cells.row(job, site) for job in jobs if is_own(job)], "has_more": has_more}
+    return {"rows": [timer_row(job, site) for job in jobs if is_own(job)], "has_more": has_more}
 
 
 def _history(row: ChartModel) -> dict[str, object] | None:

@@ -1,4 +1,4 @@
-"""Checking a `ChartModel`. Only a project that has one imports this."""
+"""What `timers_check` asks of a `ChartModel`."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -6,13 +6,10 @@ from typing import Any
 
 from django.db.models import Count, QuerySet
 
-from ..._operating.chunks import in_chunks
-from ...contrib.statemachine import ChartError
-from ...contrib.statemachine import _stored_names as names
-from ...contrib.statemachine._charts import moved_states
-from ...models._handlers import handlers_of
-from ...models._scopes import scope_of_pk
-from .hosts import HostCheck
+from .._internals import HostCheck, handlers_of, in_chunks, scope_of_pk
+from . import _stored_names as names
+from ._charts import moved_states
+from ._errors import ChartError
 
 
 class ChartCheck(HostCheck):
