@@ -5,15 +5,19 @@ from django.db import connection
 
 from tests.support.sql import sql
 
-from .site import RELEASE, Site, install_release, release_is_in_the_history
+from .deployment import COMMITS, Site, is_in_the_history, unpack
 
 
 @pytest.fixture(scope="session")
-def release(tmp_path_factory):
-    if not release_is_in_the_history():
-        pytest.skip(f"The git history lacks commit {RELEASE}: run `git fetch --unshallow`")
-    install_release(folder := tmp_path_factory.mktemp("release"))
-    return folder
+def sources(tmp_path_factory):
+    """The folder that each release is unpacked in."""
+    folders = {}
+    for release, commit in COMMITS.items():
+        if not is_in_the_history(commit):
+            pytest.skip(f"The git history lacks commit {commit}: run `git fetch --unshallow`")
+        folders[release] = tmp_path_factory.mktemp("release")
+        unpack(commit, folders[release])
+    return folders
 
 
 @pytest.fixture
@@ -29,11 +33,5 @@ def empty_database(transactional_db, tmp_path):
 
 
 @pytest.fixture
-def site(release, empty_database, running, tmp_path):
-    """A site that the release has set up."""
-    site = Site(tmp_path, release, empty_database, running)
-    installed_at = site.old.run("import statichart_timers; print(statichart_timers.__file__)")
-    assert installed_at.startswith(str(release / "venv"))
-    site.old.manage("makemigrations", "release", "host")
-    site.old.manage("migrate")
-    return site
+def site(sources, empty_database, running, tmp_path):
+    return Site(tmp_path, sources, empty_database, running)

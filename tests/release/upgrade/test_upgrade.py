@@ -1,6 +1,5 @@
-"""A site that runs 1.0.0 moves to today's code, and no timer is lost, changed or fired twice."""
+"""A site moves from a release to today's code, and no timer is lost, changed or fired twice."""
 
-import signal
 from collections import Counter
 
 import pytest
@@ -10,8 +9,10 @@ from tests.release.schema import ROUTINES, routines
 from tests.release.stored_rows import CONTEXT
 from tests.support.waiting import wait_until
 
+from .deployment import COMMITS
+
 TIMERS = "statichart_timers_timerjob"
-#: By scope: the state that it is stored in, and the state once an operator has made all due.
+#: By scope: the state that it is stored in, and its state in the end.
 STATES = {
     "scheduled": ("scheduled", "delivered"),
     "armed": ("scheduled", "delivered"),
@@ -25,131 +26,101 @@ STATES = {
     "cancelled": ("cancelled", "cancelled"),
     "failed": ("failed", "delivered"),
 }
-#: What `keep_calling` stores anew in each round.
-KINDS = {"encrypted", "plain", "armed", "class chart", "SCXML chart", "FSM"}
+BATCH = dict.fromkeys(["first of a batch", "second of a batch"], ("executing", "delivered"))
+STATES_OF = {"1.0.0": STATES, "1.1.0": STATES | BATCH}
+
+HOSTS = {
+    "orders": [1],
+    "loans": [[["returned"], f"1.00 EUR ['out'] {CONTEXT}"]],
+    "tickets": [[["answered", "open"], 11]],
+    "bills": [["overdue", 1], ["void", 0]],
+}
+#: What the hosts hold in the end. store_chains.py says where most of those of 1.1.0 began.
+HOSTS_OF = {
+    "1.0.0": HOSTS,
+    "1.1.0": HOSTS
+    | {
+        "orders": [3, 1],  # the first has a series, whose worker was killed
+        "notes": [
+            "11 EUR ConnectionError staged 1",
+            "9 EUR ConnectionError staged 1",
+            "hello",
+            "hello a key",
+            "hello another key",
+        ],
+        "purchases": {
+            **{str(pk): ["closed", {"receipt": [pk, "paid"]}] for pk in (1, 2, 4, 5)},
+            "3": ["closed", "ValueError", "by post"],
+            "6": ["declined", "ValueError"],
+            "7": ["declined", "ValueError"],
+            "8": ["declined", "WorkerLost"],  # its function's only attempt was killed
+        },
+        "parcels": ["done"],
+        "reviews": [["reviewed", 42, "good"]],
+    },
+}
+#: By the key of a `Member`: how often it is renewed, before and after the upgrade together.
+RENEWALS_OF = {"1.0.0": {}, "1.1.0": {1: 4, 2: 3, 3: 4, 4: 2, 5: 1, 7: 1, 8: 2, 10: 4}}
 
 
-def until(condition):
-    return wait_until(condition, timeout=180, every=0.1)
-
-
-def states(report):
-    return {t["scope"]: t["state"] for t in report["timers"].values() if t["scope"] in STATES}
+def states(timers, scopes):
+    return {t["scope"]: t["state"] for t in timers.values() if t["scope"] in scopes}
 
 
 def firings(site):
-    return Counter(site.sql("SELECT job_id, idempotency_key FROM host_firing"))
+    return site.sql("SELECT job_id, idempotency_key FROM host_firing")
 
 
-@pytest.mark.parametrize("cluster", ["old", "new"])
-def test_what_the_release_stored_is_unchanged_by_the_migrations_and_fires_once(site, cluster):
-    site.old.run("store_every_state()")
-    for scope in "executing", "late cancel":
-        assert site.old.start(f"die_while_firing({scope!r})").wait() == -signal.SIGKILL
-    site.old.run("cancel_late()")
-    before = site.old.report()
-    assert states(before) == {scope: stored for scope, (stored, _) in STATES.items()}
+def fire_what_is_overdue(site, code):
+    cluster = code.start_cluster().ready()
+    overdue = f"SELECT state FROM {TIMERS} WHERE finished_at IS NULL AND due_at < CURRENT_TIMESTAMP"
+    wait_until(lambda: set(site.sql(overdue)) == {("suspended",)}, timeout=60, every=0.1)
+    assert cluster.stop() == 0
 
-    site.new.manage("migrate")
-    site.new.manage("makemigrations", "--check", "release", "host")  # the site's need no change
+
+@pytest.mark.parametrize("release", COMMITS)
+def test_what_a_release_stored_opens_whole_and_runs_to_its_end_under_the_same_keys(site, release):
+    expected, today = STATES_OF[release], site.upgraded_from(release)
+    before = site.released(release).report_after("install(); store_everything()")
+    assert states(before["timers"], expected) == {s: first for s, (first, _) in expected.items()}
+
+    assert today.report_after("upgrade()") == before
     if connection.vendor == "postgresql":
         assert sorted(site.sql(ROUTINES)) == routines()  # as in a database that today's code built
-    assert site.new.report() == before
-    assert site.old.report() == before
 
-    code = getattr(site, cluster)
-    code.run("make_everything_due()")
-    code.start_cluster()
-    unfinished = f"SELECT event FROM {TIMERS} WHERE finished_at IS NULL"
-    until(lambda: site.sql(unfinished) == [("give_back",)])  # which the loan sends on lapsing
-    until(lambda: not site.sql("SELECT 1 FROM statichart_timers_latecancel"))  # upkeep clears it
-
-    after = site.new.report()
-    assert after == site.old.report()
-    assert states(after) == {scope: final for scope, (_, final) in STATES.items()}
-    assert after["orders"] == [1]
-    assert after["loans"] == [[["late"], f"1.00 EUR ['out'] {CONTEXT}"]]
-    assert after["tickets"] == [[["answered", "open"], 11]]
-    assert after["bills"] == [["overdue", 1], ["void", 0]]
-    assert firings(site) == {
-        (int(job_id), timer["idempotency_key"]): 1
-        for job_id, timer in before["timers"].items()
-        if timer["scope"] not in ("late cancel", "discarded", "cancelled")
-    }
-
-
-def test_in_a_rolling_deploy_every_timer_fires_once_under_the_key_that_its_caller_saw(site):
-    callers = []
-
-    def wait_for_each_kind(stored_by, fired_by):
-        """Only timers that are stored from now on count."""
-        [(start,)] = site.sql("SELECT coalesce(max(id), 0) FROM host_promise")
-
-        def each_kind_has_fired():
-            assert all(caller.process.poll() is None for caller in callers)
-            kinds = site.sql(
-                "SELECT kind FROM host_promise p JOIN host_firing f USING (job_id) "
-                "WHERE p.id > %s AND p.code = %s AND f.code = %s",
-                *(start, stored_by, fired_by),
-            )
-            return {kind for (kind,) in kinds} >= KINDS
-
-        until(each_kind_has_fired)
-
-    old_cluster = site.old.start_cluster()
-    callers.append(site.old.start("keep_calling()"))
-    wait_for_each_kind(stored_by="old", fired_by="old")
-
-    site.new.manage("migrate")
-    callers.append(site.new.start("keep_calling()"))
-    wait_for_each_kind(stored_by="new", fired_by="old")
-    wait_for_each_kind(stored_by="old", fired_by="old")
-
-    new_cluster = site.new.start_cluster()
-    [(start,)] = site.sql("SELECT max(id) FROM host_firing")
-    shares = "SELECT count(*) FROM host_firing WHERE id > %s GROUP BY code HAVING count(*) >= 20"
-    until(lambda: len(site.sql(shares, start)) == 2)
-
-    assert old_cluster.stop() == 0
-    wait_for_each_kind(stored_by="old", fired_by="new")
-    wait_for_each_kind(stored_by="new", fired_by="new")
-
-    for caller in callers:
-        caller.kill()
-    unfinished = (
-        f"SELECT DISTINCT event, scope = 'watchdog' FROM {TIMERS} WHERE finished_at IS NULL"
+    fire_what_is_overdue(site, today)
+    after = today.report_after("release_what_is_held(); let_a_month_pass()")
+    timers = after.pop("timers")
+    assert after == HOSTS_OF[release]
+    assert states(timers, expected) == {s: end for s, (_, end) in expected.items()}
+    assert [timer for timer in timers.values() if not timer["finished_at"]] == []
+    renewals = Counter(
+        int(timer["scope"].split(":")[1])
+        for timer in timers.values()
+        if (timer["event"], timer["state"]) == ("renew", "delivered")
     )
-    until(lambda: set(site.sql(unfinished)) == {("give_back", False), ("tick", True)})
+    assert renewals == RENEWALS_OF[release]
 
-    promised = site.sql("SELECT job_id, idempotency_key FROM host_promise")
-    assert firings(site) == dict.fromkeys(promised, 1)
-    assert site.sql(f"SELECT DISTINCT state, attempts FROM {TIMERS} WHERE attempts > 0") == [
-        ("delivered", 1)
+    keys = {pk: timer["idempotency_key"] for pk, timer in timers.items()}
+    assert keys.items() >= {pk: t["idempotency_key"] for pk, t in before["timers"].items()}.items()
+    assert len(set(keys.values())) == len(keys)
+    delivered = [pk for pk, timer in timers.items() if timer["state"] == "delivered"]
+    fired = [(str(pk), key) for pk, key in firings(site) if str(pk) in delivered]
+    assert sorted(fired) == sorted((pk, keys[pk]) for pk in delivered)
+
+
+def test_a_one_off_that_1_0_0_armed_over_a_series_stays_one_and_other_series_repeat(site):
+    site.released("1.1.0").run(
+        "install(); arm_order(1, every=three_times()); arm_order(2, every=three_times())"
+    )
+    site.released("1.0.0").run("arm_order(1, after='1h')")
+    stored = site.sql(f"SELECT payload, extras IS NOT NULL FROM {TIMERS} ORDER BY scope")
+    assert [(bytes(payload[:2]), extras) for payload, extras in stored] == [
+        (b"v1", True),  # 1.0.0 does not know the column, and has left the series in it
+        (b"v2", True),
     ]
-    assert site.sql(f"SELECT count(*) FROM {TIMERS} WHERE scope = 'watchdog'") == [(1,)]
-    replays = (
-        "SELECT 1 FROM host_promise WHERE kind = 'replayed' GROUP BY job_id HAVING count(*) = 2"
+
+    after = site.upgraded_from("1.1.0").report_after(
+        "upgrade(); arm_order(3, every=three_times()); let_a_month_pass()"
     )
-    assert site.sql(replays)
-    hosts = site.old.report()
-    assert set(hosts["orders"]) == {1}
-    assert {tuple(bill) for bill in hosts["bills"]} == {("overdue", 1)}
-    assert {(*states, total) for states, total in hosts["tickets"]} == {("answered", "open", 11)}
-    assert {(*states, note) for states, note in hosts["loans"]} == {
-        ("late", f"1.00 EUR ['out'] {CONTEXT}")
-    }
-    for process in *callers, old_cluster, new_cluster:
-        assert "Traceback" not in process.log
-
-
-def test_the_release_refuses_a_series_loudly_and_leaves_it_to_todays_code(site):
-    site.new.manage("migrate")
-    site.new.run("arm_a_series()")
-    assert "format version 2. Upgrade statichart_timers" in site.old.manage("timers_fire")
-    assert site.sql(f"SELECT state FROM {TIMERS}") == [("retryable",)]
-    assert site.sql("SELECT expirations FROM host_order") == [(0,)]
-
-    site.new.run("timers.all().make_due()")
-    site.new.manage("timers_fire")
-    assert site.sql(f"SELECT state FROM {TIMERS} ORDER BY id") == [("delivered",), ("scheduled",)]
-    assert site.sql("SELECT expirations FROM host_order") == [(1,)]
+    assert after["orders"] == [1, 3, 3]

@@ -1,4 +1,4 @@
-"""An app that runs under the last release and under today's code, so it uses released names only.
+"""An app that runs under each release and under today's code.
 
-It is copied beside the release's own `tests` package, which is the one that it imports.
+The `tests` package that it imports is that of the code which runs it.
 """

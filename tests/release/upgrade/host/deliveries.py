@@ -5,12 +5,12 @@ from statichart_timers import Delivered, DeliveryBackend, Discarded, current_tim
 from statichart_timers.deliveries import ModelDelivery
 from tests.release.stored_rows import CONTEXT, EVERY_TYPE
 
-from .models import CODE, Firing
+from .models import Firing
 
 
 def record_firing():
     job = current_timer()
-    Firing.objects.create(job_id=job.pk, idempotency_key=job.idempotency_key, code=CODE)
+    Firing.objects.create(job_id=job.pk, idempotency_key=job.idempotency_key)
 
 
 class ToModels(ModelDelivery):
@@ -33,6 +33,9 @@ class Staging(Plain):
     def deliver(self, scope, effect):
         if scope in ("retryable", "failed"):
             raise RuntimeError("staged")
-        if scope in ("executing", "late cancel"):
-            os.kill(os.getpid(), signal.SIGKILL)
         return Discarded("closed") if scope == "discarded" else super().deliver(scope, effect)
+
+
+class Dying(ModelDelivery):
+    def deliver(self, scope, effect):
+        os.kill(os.getpid(), signal.SIGKILL)
