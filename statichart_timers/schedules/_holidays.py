@@ -1,14 +1,16 @@
 """Days off: dates, and codes for the `holidays` package."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import date, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from reprlib import repr as brief
+from typing import Any
 
 from .._core.errors import InvalidTimer
+from .._core.log import logger
 
 MAX_HOLIDAYS = 40_000  # as text, about half of what a payload can hold
 MAX_CODES = 10
@@ -20,9 +22,13 @@ _CODE = re.compile(r"([A-Za-z]{2,3})(?:[-_ \u2010-\u2015]([\w' -]{1,60}))?")
 class Holidays:
     codes: frozenset[str]
     dates: frozenset[date]
+    #: A year that the package has no data for is refused, but must not break a stored series.
+    is_stored: bool = field(default=False, compare=False)
 
     def __contains__(self, day: date) -> bool:
-        return day in self.dates or any(day in _in_year(code, day.year) for code in self.codes)
+        return day in self.dates or any(
+            day in _in_year(code, day.year, self.is_stored) for code in self.codes
+        )
 
     def as_text(self) -> list[str]:
         """What `parse_holidays` reads as the same holidays."""
@@ -46,7 +52,7 @@ def parse_holidays(value: object) -> Holidays:
     if len(codes) > MAX_CODES:
         raise InvalidTimer(f"holidays must have at most {MAX_CODES} codes, not {len(codes)}.")
     for code in codes:
-        _in_year(code, 2025)  # any year shows whether the package knows the code
+        _calendar(code)  # refuses an unknown one
     return Holidays(codes, frozenset(item for item in parsed if isinstance(item, date)))
 
 
@@ -72,7 +78,22 @@ def _parse_item(item: object) -> date | str:
 
 
 @lru_cache(maxsize=2048)
-def _in_year(code: str, year: int) -> frozenset[date]:
+def _in_year(code: str, year: int, is_stored: bool) -> frozenset[date]:
+    known = (calendar := _calendar(code))()
+    if not known.start_year <= year <= known.end_year:
+        problem = (
+            f"holidays has no data for {code!r} in {year}: the holidays package covers "
+            f"{known.start_year} to {known.end_year}. Upgrade it, or give the dates yourself."
+        )
+        if not is_stored:
+            raise InvalidTimer(problem)
+        logger.error("%s A stored timer counts that year without them.", problem)
+    return frozenset(calendar(years=year))
+
+
+@lru_cache(maxsize=256)
+def _calendar(code: str) -> Callable[..., Any]:
+    """What makes the package's calendar of a code. A region may be a name, in any case."""
     try:
         from holidays import country_holidays
     except ImportError as error:
@@ -82,9 +103,15 @@ def _in_year(code: str, year: int) -> frozenset[date]:
         ) from error
     country, _, region = code.partition("-")
     try:
-        return frozenset(country_holidays(country, subdiv=region or None, years=year))
+        whole = country_holidays(country)
+        regions = {
+            name.upper(): name for name in (*whole.subdivisions_aliases, *whole.subdivisions)
+        }
+        subdiv = regions.get(region.upper(), region) or None
+        country_holidays(country, subdiv=subdiv)
     # A TypeError means that the code is the name of one of the package's constants, like "MON".
     except (NotImplementedError, TypeError):
         raise InvalidTimer(
             f"holidays cannot have {code!r}: the holidays package knows no such country or region."
         ) from None
+    return partial(country_holidays, country, subdiv=subdiv)

@@ -19,7 +19,7 @@ class Series:
     occurrence: datetime
     #: How many occurrences have had a timer, this one included.
     number: int = 1
-    #: Past suspensions, oldest first. An occurrence after a start and up to its end is skipped.
+    #: Past suspensions. An occurrence after a start and up to its end is skipped.
     suspensions: tuple[tuple[datetime, datetime], ...] = ()
 
     def following(self, now: datetime) -> Self | None:
@@ -36,9 +36,13 @@ class Series:
     def with_suspension(self, start: datetime, end: datetime) -> Self:
         return replace(self, suspensions=(*self.suspensions, (start, end)))
 
+    def moved_to(self, due_at: datetime) -> Self:
+        """With its timer rescheduled. The occurrences that it has passed are skipped."""
+        return self.with_suspension(self.occurrence, due_at) if due_at > self.occurrence else self
+
     def _moved_past(self, moment: datetime, number: int) -> Self | None:
         found = self._next_after(moment)
-        for start, end in self.suspensions:
+        for start, end in sorted(self.suspensions):
             if found and start < found <= end:
                 found = self._next_after(end)
         if found is None:

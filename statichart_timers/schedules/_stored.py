@@ -6,6 +6,7 @@ value would be null is left out.
 
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from datetime import datetime, timedelta
 from reprlib import repr as brief
 from typing import Any
@@ -80,7 +81,9 @@ def _load(data: Mapping[str, Any]) -> Rule | WorkingHours:
         raise ValueError(f"unknown version {brief(data['v'])}")
     kind = data["kind"]
     if kind == "working_hours":
-        return WorkingHours(data["hours"], tz=data["tz"], holidays=data["holidays"])
+        calendar = WorkingHours(data["hours"], tz=data["tz"], holidays=data["holidays"])
+        vars(calendar)["_holidays"] = replace(calendar._holidays, is_stored=True)
+        return calendar
     if kind not in ("cron", "every"):
         raise ValueError(f"unknown kind {brief(kind)}")
     shared: dict[str, Any] = {
@@ -90,7 +93,7 @@ def _load(data: Mapping[str, Any]) -> Rule | WorkingHours:
         "catch_up": data["catch_up"],
     }
     if kind == "cron":
-        return Cron(data["expression"], **shared)
+        return Cron._as_stored(data["expression"], **shared)
     interval = timedelta(microseconds=data["microseconds"]) if "microseconds" in data else None
     steps: dict[str, Any] = {unit: data.get(unit) for unit in _STEPS}
     rule = Every(interval, **steps, **shared)

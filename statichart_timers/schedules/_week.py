@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import permutations
+from reprlib import Repr
 from reprlib import repr as brief
 
 from .._core.errors import InvalidTimer
@@ -24,6 +25,8 @@ _DASH = re.compile(r" ?[-\u2010-\u2015\u2212] ?| to ")
 _COMMA = re.compile(r" ?[,;&] ?(?:and )?| and ")
 _TIME = re.compile(r"(?P<hour>\d\d?)(?:[:.h]?(?P<minute>[0-5]\d)(?::00)?|h)? ?(?P<half>[ap]m)?")
 _LIKE_SPAN = "write a span like '09:00-17:00'"
+_WHOLE = Repr()  # the default one cuts the middle out of a `time` or a long span
+_WHOLE.maxother = _WHOLE.maxstring = 80
 
 
 def parse_week(hours: object) -> Week:
@@ -42,7 +45,7 @@ def parse_week(hours: object) -> Week:
             entries.append((key, days, merged(map(_parse_span, _parts(value)))))
         except ValueError as reason:
             raise InvalidTimer(
-                f"hours cannot have {brief(key)}: {brief(value)}: {reason}."
+                f"hours cannot have {brief(key)}: {_WHOLE.repr(value)}: {reason}."
             ) from None
     _refuse_exceptions(entries)
     week = tuple(
@@ -96,7 +99,10 @@ def _parts(value: object) -> list[str]:
     if len(items) > MAX_ENTRIES:
         raise ValueError(f"a list holds at most {MAX_ENTRIES} items")
     if not all(isinstance(item, str) and len(item) <= MAX_NAME_LENGTH for item in items):
-        raise ValueError(f"give text of at most {MAX_NAME_LENGTH} characters, or a list of it")
+        raise ValueError(
+            f"give text such as 'mon-fri': '09:00-17:00', of at most {MAX_NAME_LENGTH} characters, "
+            "or a list of it"
+        )
     return [part for item in items for part in _split(item)]
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 from itertools import groupby
-from reprlib import repr as brief
 from zoneinfo import ZoneInfo
 
 from django.utils.dates import WEEKDAYS_ABBR
@@ -94,7 +93,7 @@ class WorkingHours:
                 return for_caller(closes - left if backwards else opens + left)
             left -= closes - opens
         raise InvalidTimer(
-            f"duration cannot be {brief(duration)}: "
+            f"duration cannot be {wanted / timedelta(hours=1):,.10g} hours: "
             f"the calendar has less working time than that within 100 years of {start}."
         )
 

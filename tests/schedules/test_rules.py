@@ -101,6 +101,30 @@ def test_cron_reads_the_usual_spellings(expression, expected):
     assert Cron(expression, tz=PARIS).next_after(JANUARY_31) == local(expected)
 
 
+@pytest.mark.parametrize(
+    ("expression", "same"),
+    [
+        ("0 8 * * MON-SUN", "0 8 * * *"),
+        ("0 8 * * sat-sun", "0 8 * * 6,0"),
+        ("0 8 * * FRI-MON", "0 8 * * 5,6,0,1"),
+        ("0 8 * * 7-2,THU", "0 8 * * 0,1,2,4"),
+        ("0 8 * * THU-TUE/2", "0 8 * * 4,6,1"),
+        ("0 8 ? * MON", "0 8 * * MON"),
+        ("0 8 15 * ?", "0 8 15 * *"),
+        ("0 22-2 * * *", "0 22,23,0,1,2 * * *"),
+        ("0 8 30-2 NOV-FEB *", "0 8 30,31,1,2 11,12,1,2 *"),
+    ],
+)
+def test_a_range_may_wrap_around_and_a_question_mark_is_any_day(expression, same):
+    assert shown(Cron(expression), JANUARY_31, 30) == shown(Cron(same), JANUARY_31, 30)
+
+
+def test_a_day_field_that_starts_with_a_star_narrows_the_other():
+    rule = Cron("0 8 */2 * MON", tz=PARIS)
+    assert [day[5:10] for day in shown(rule, JANUARY_31, 2)] == ["02-01", "02-15"]
+    assert "every second day of month if it's on Monday" in str(rule)
+
+
 def test_until_is_inclusive():
     assert len(shown(Every("1h", until=JANUARY_31 + timedelta(hours=2)), JANUARY_31, 9)) == 2
 
@@ -150,6 +174,7 @@ def test_a_rule_is_a_frozen_value():
     ("rule", "words"),
     [
         (Every("15m"), "every 15 minutes"),
+        (Cron("*/45 * * * *", tz="UTC"), "at minutes 0 and 45 of every hour (*/45 * * * *), UTC"),
         (Every("1d", times=3), "every 24 hours, 3 times"),
         (Every("1.5s", catch_up=False), "every 1.5 seconds, without catching up"),
         (Every(days=2, tz=PARIS), "every 2 days, Europe/Paris"),
@@ -213,6 +238,14 @@ def test_a_bad_every_is_refused_by_name(arguments, message):
         ("0 0 * * MON#1/2", "bad day-of-week"),
         ("0 0 */30 * MON#2", "no date ever matches it"),
         ("* * * * * *", "six fields are ambiguous"),
+        ("*/90 * * * *", r"Write Every\('90m'\)"),
+        ("0 */48 * * *", r"Write Every\('48h'\)"),
+        ("0 0 */45 * *", r"Write Every\(days=45\)"),
+        ("0 0 1 1/18 *", r"Write Every\(months=18\)"),
+        ("0 0 * * */14", r"Write Every\(days=14\)"),
+        ("0 0 25-5/2 * *", "bad day-of-month"),
+        ("0 0 * * 9-1", "bad day-of-week"),
+        ("? * * * *", "bad minute"),
         ("* * *", "give five fields"),
         ("@reboot", "or one of @yearly"),
         ("1," * 200 + "1 * * * *", "1 to 255 characters"),

@@ -84,3 +84,18 @@ def test_only_an_every_without_an_anchor_takes_one():
 def test_a_rule_that_was_anchored_past_its_end_loads_and_has_no_occurrence():
     rule = from_data(to_data(anchored(Every("1h", until=date(2020, 1, 1)), MOMENT)))
     assert rule.next_after(MOMENT) is None
+
+
+def test_a_stored_series_goes_on_with_a_step_that_is_too_long():
+    rule = from_data(to_data(Cron("@daily", tz="UTC")) | {"expression": "*/90 * * * *"})
+    assert rule.next_after(utc("2027-01-01 10:30")) == utc("2027-01-01 11:00")
+    assert str(rule) == "at the start of every hour (*/90 * * * *), UTC"
+
+
+def test_a_year_without_holidays_is_refused_and_in_a_stored_calendar_is_logged(caplog):
+    office = WorkingHours({"mon-fri": "09:00-17:00"}, tz="UTC", holidays="FR")
+    monday = utc("2150-01-05 09:00")
+    with pytest.raises(InvalidTimer, match="no data for 'FR' in 2150"):
+        office.add(monday, "1h")
+    assert from_data(to_data(office)).add(monday, "1h") == utc("2150-01-05 10:00")
+    assert "no data for 'FR' in 2150" in caplog.text

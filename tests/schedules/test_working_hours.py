@@ -1,7 +1,7 @@
 """`WorkingHours`: what it counts, what it reads, and what it refuses."""
 
 import sys
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 
 import holidays
 import pytest
@@ -97,6 +97,7 @@ def test_a_calendar_says_what_it_counts():
         ("09:00-17:00", "must be a dict"),
         ({"t": "09:00-17:00"}, "'t' is not a day"),
         ({0: "09:00-17:00"}, "give text"),
+        ({"mon": (time(9), time(17, 30, 15, 123456))}, r"time\(17, 30, 15, 123456\).*give text"),
         ({"mon": "09:00"}, "write a span like"),
         ({"mon": "09:00-25:00"}, "across midnight"),
         ({"mon": "09:00-09:00"}, "no time or all day"),
@@ -127,6 +128,23 @@ def test_bad_holidays_are_refused_by_name(days_off, message):
         WorkingHours(WEEKDAYS, holidays=days_off)
 
 
+@pytest.mark.parametrize(
+    ("code", "day", "hours"),
+    [
+        ("SE", "2027-01-10", 8),  # a Sunday
+        ("CH-Zug", "2027-12-08", 0),
+        ("ch-zug", "2027-12-08", 0),
+        ("CH-ZÜRICH", "2027-12-08", 8),
+        ("de-augsburg", "2027-08-08", 0),
+        ("GB", "2027-03-29", 8),  # Easter Monday
+        ("GB-ENG", "2027-03-29", 0),
+    ],
+)
+def test_a_code_gives_the_holidays_of_its_place(code, day, hours):
+    shop = WorkingHours({"mon-sun": "09:00-17:00"}, tz="Europe/Paris", holidays=code)
+    assert shop.between(local(f"{day} 00:00"), local(f"{day} 23:00")) == timedelta(hours=hours)
+
+
 def test_a_code_without_the_package_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "holidays", None)
     with pytest.raises(InvalidTimer, match=r"statichart-timers\[holidays\]"):
@@ -139,7 +157,7 @@ def test_days_are_ambiguous_under_a_calendar():
 
 
 def test_a_search_stops_at_a_hundred_years():
-    with pytest.raises(InvalidTimer, match="less working time than that within 100 years"):
-        WorkingHours({"mon": "09:00-09:01"}).add(FRIDAY, "100h")
+    with pytest.raises(InvalidTimer, match=r"be 100 hours: .* less working time than that"):
+        WorkingHours({"mon": "09:00-09:01"}).add(FRIDAY, timedelta(hours=100))
     with pytest.raises(InvalidTimer, match="end must be within 100 years"):
         OFFICE.between(FRIDAY, FRIDAY.replace(year=2200))
