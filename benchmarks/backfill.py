@@ -35,6 +35,7 @@ def fill(rows):
     for model, field in [(Invoice, "sent_at"), (Trial, "ends_at")]:
         made = (model(**{field: now + timedelta(seconds=number)}) for number in range(rows))
         model.objects.bulk_create(made, batch_size=2000)
+    sql("TRUNCATE statichart_timers_timerjob CASCADE")
     sql("ANALYZE fsm_invoice, fsm_trial")
 
 

@@ -1,6 +1,7 @@
 """The private parts of the app that the integrations may use. They import no others."""
 
 from .._conf import BadSetting, config
+from .._core.batches import batches
 from .._core.delivery import Skipped
 from .._core.durations import parse_offset
 from .._core.log import logger
@@ -17,7 +18,7 @@ from .._store.base import Arming
 from .._worker.reporting import report_error
 from .._worker.upkeep import pruners
 from ..models import _tenancy as tenancy
-from ..models._bulk import arm_each_once, new_arming
+from ..models._bulk import arm_each, new_arming
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
 from ..models._invocations import arm_invocation, invocation_scope, split_invocation_scope
 from ..models._scopes import manager_for, row_of, scope_maker, scope_of_pk
@@ -32,8 +33,9 @@ __all__ = [
     "Skipped",
     "Timing",
     "anchored",
-    "arm_each_once",
+    "arm_each",
     "arm_invocation",
+    "batches",
     "call_handler",
     "checked_at",
     "clock",

@@ -78,20 +78,21 @@ def cancel_many(timers: models.Manager[Any], targets: Iterable[Any], send_id: st
 def new_arming(
     scope: str, timing: Timing, now: datetime, data: object, caller_context: object
 ) -> Arming:
-    """One timer for `arm_each_once`, with a time and a payload of its own."""
+    """One timer for `arm_each`, with a time and a payload of its own."""
     payload = envelope.pack(data, caller_context, config().codec)
     if not timing.is_plain:
         payload = envelope.as_version_2(payload)
     return Arming(checked_name("scope", scope), *_first(timing, now), payload)
 
 
-def arm_each_once(
-    timers: models.Manager[Any], event: str, delivery: str, armings: list[Arming]
+def arm_each(
+    timers: models.Manager[Any], event: str, delivery: str, armings: list[Arming], *, once: bool
 ) -> int:
-    """Arm those whose scope has no timer of `event` yet, and return how many."""
+    """Arm `event` in each of these scopes, and return how many were armed."""
     template = timer_to_arm("-", event, None, None, None, delivery)
     with transaction.atomic(timers.db, savepoint=False):
-        armed, _ = store_for(timers.db).arm_many(template, armings, True)
+        armed, cancelled = store_for(timers.db).arm_many(template, armings, once)
+        send_cancelled(timers, cancelled)
         send_for_ids(signals.timer_scheduled, timers, armed)
     return len(armed)
 

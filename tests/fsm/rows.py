@@ -2,6 +2,8 @@
 
 from contextlib import contextmanager
 
+from django.db.models import QuerySet
+
 
 def stored(row):
     return type(row)._base_manager.using(row._state.db).get(pk=row.pk)
@@ -22,3 +24,12 @@ def receiving(signal, function, sender):
         yield
     finally:
         signal.disconnect(function, sender=sender)
+
+
+def insert_unseen(model, rows, database="default"):
+    """As raw SQL or a migration does it, so that nothing is armed."""
+    return QuerySet.bulk_create.__wrapped__(model.objects.using(database), rows)
+
+
+def update_unseen(model, **values):
+    return QuerySet.update.__wrapped__(model.objects.all(), **values)

@@ -14,7 +14,7 @@ from statichart_timers.testing import TimerClock
 from tests.apps.fsm.models import Booking, Charge, Coupon, Door, Dunning, GiftCard, Invoice, Trial
 from tests.support.timers import in_thread, together, wait_for_lock_waiter
 
-from .rows import outcomes, pending, receiving
+from .rows import insert_unseen, outcomes, pending, receiving
 
 pytestmark = pytest.mark.django_db
 
@@ -36,7 +36,7 @@ def report(*arguments):
 
 
 def unarmed(*rows):
-    return type(rows[0]).objects.bulk_create(rows)
+    return insert_unseen(type(rows[0]), rows)
 
 
 def test_rows_older_than_their_timer_are_armed_and_a_second_run_adds_nothing(timer_clock):
@@ -141,7 +141,7 @@ def test_a_terminal_shows_progress():
 @pytest.mark.django_db(databases=["default", "other"])
 def test_database_picks_the_rows_and_their_timers():
     unarmed(Invoice())
-    Invoice.objects.using("other").bulk_create([Invoice(), Invoice()])
+    insert_unseen(Invoice, [Invoice(), Invoice()], "other")
     backfill("fsm.Invoice", "--database=other")
     assert [TimerJob.objects.using(alias).count() for alias in ("default", "other")] == [0, 2]
 

@@ -5,7 +5,7 @@ import pytest
 from django.core.checks import run_checks
 from django.db import models
 from django.test.utils import isolate_apps
-from django_fsm import GET_STATE, RETURN_VALUE, FSMField, transition
+from django_fsm import FSMField, transition
 
 from statichart_timers import Retry
 from statichart_timers.contrib.fsm import TimedFSM
@@ -83,8 +83,8 @@ def test_a_good_declaration_passes(findings, custom):
             "E208",
             "Rename",
         ),
-        (lambda: {"go": timed({"after": "1d"}, source="*")}, "W201", "source='+'"),
-        (lambda: {"go": timed({"after": "1d"}, source="*", target=Phase.SHUT)}, "W201", "'+'"),
+        (lambda: {"go": timed({"after": "1d"}, source="*")}, "E210", "source='+'"),
+        (lambda: {"go": timed({"after": "1d"}, source="*", target=Phase.SHUT)}, "E210", "'+'"),
         (lambda: {"go": timed({"aftre": "1d"})}, "W203", "Write 'after'"),
         (lambda: {"go": timed({"evry": "1d"})}, "W203", "Write 'every'"),
         (lambda: {"go": timed({"after": "4h", "calender": OFFICE})}, "W203", "Write 'calendar'"),
@@ -130,49 +130,3 @@ def test_a_model_apart_from_its_timers_gets_a_warning(findings, settings):
 
     settings.DATABASE_ROUTERS = [Router()]
     assert [found_id for found_id, _ in findings()] == ["W202"]
-
-
-@pytest.mark.parametrize(
-    ("retry", "give_up"),
-    [
-        ({"target": RETURN_VALUE("a", "c")}, {}),
-        ({"target": RETURN_VALUE()}, {}),
-        ({"target": GET_STATE(lambda row: "a", states=["a", "c"])}, {}),
-        ({"target": "a"}, {"target": None}),
-        ({"target": "c", "on_error": "a"}, {}),
-        ({"target": "a"}, {"source": "+"}),
-        ({"target": "a"}, {"custom": {"after": "24h"}}),
-        ({"target": "a"}, {"custom": {"after": attrgetter("grace")}}),
-        ({"target": "a", "custom": {"at": "at"}}, {}),
-        ({"target": "a", "custom": {"every": Cron("@daily")}}, {}),
-        ({"target": "a"}, {"target": None, "custom": {"every": Every(months=1)}}),
-    ],
-)
-def test_a_transition_that_restarts_a_longer_timeout_gets_a_warning(findings, retry, give_up):
-    [(found_id, text)] = findings(
-        retry=timed(**{"custom": {"after": "1d"}, "source": "a", **retry}),
-        give_up=timed(**{"custom": {"after": "7d"}, **give_up}),
-    )
-    assert found_id == "W204"
-    assert "give_up may never fire. Give retry target=None" in text
-
-
-@pytest.mark.parametrize(
-    ("retry", "give_up"),
-    [
-        ({"target": None}, {}),
-        ({"target": RETURN_VALUE("b", "c")}, {}),
-        ({"target": "a"}, {"custom": {"after": "1h"}}),
-        ({"target": "a"}, {"custom": {"at": "at"}}),
-        ({"target": "a"}, {"source": "b"}),
-        ({"target": "a", "custom": {"at": "at"}}, {"target": None}),
-        ({"target": "a", "custom": {}}, {}),
-        ({"target": "a", "custom": {"every": Every(months=1)}}, {}),
-        ({"target": "a"}, {"custom": {"every": Cron("@monthly")}}),
-    ],
-)
-def test_a_transition_that_holds_off_no_timeout_gets_none(findings, retry, give_up):
-    assert not findings(
-        retry=timed(**{"custom": {"after": "1d"}, "source": "a", **retry}),
-        give_up=timed(**{"custom": {"after": "7d"}, **give_up}),
-    )

@@ -4,13 +4,14 @@ from datetime import date, timedelta
 
 import pytest
 from django.db.models import F
+from django_fsm import ConcurrentTransition
 
 from statichart_timers import InvalidTimer
 from statichart_timers.models import TimerJob
 from tests.apps.fsm.models import Trial
 from tests.apps.fsm_billing.models import Concert, Seat
 
-from .rows import outcomes, pending, stored
+from .rows import insert_unseen, outcomes, pending, stored
 from .test_backfill import report
 
 pytestmark = pytest.mark.django_db
@@ -78,6 +79,18 @@ def test_no_date_at_delivery_discards_the_timer(timer_clock, seat):
     assert outcomes(timer_clock.advance("99d")) == [("remind", "no date")]
 
 
+def test_a_stale_save_cannot_put_back_what_the_function_reads(timer_clock, seat):
+    Seat.objects.update(log="noted")
+    seat.save()  # the date does not depend on that
+    Seat.objects.update(notice=3)
+    assert days_left(timer_clock, seat) == [7]
+    with pytest.raises(ConcurrentTransition, match="its notice is 3"):
+        seat.save()
+    seat.notice = 2  # on purpose
+    seat.save()
+    assert days_left(timer_clock, seat) == [8]
+
+
 def test_a_save_does_not_undo_a_cancel(seat):
     seat.timers.cancel("remind")
     seat.save()
@@ -96,7 +109,7 @@ def test_a_rescheduled_timer_keeps_its_new_time(timer_clock, seat):
 
 
 def test_a_function_that_raises_stops_a_save_but_not_the_one_that_corrects_it(timer_clock, concert):
-    [seat] = Seat.objects.bulk_create([Seat(concert=concert, notice=None)])
+    [seat] = insert_unseen(Seat, [Seat(concert=concert, notice=None)])
     with pytest.raises(TypeError):
         seat.save()
     seat.notice = 2
@@ -119,6 +132,6 @@ def test_a_date_without_a_time_is_refused_by_name(monkeypatch, seat):
 
 
 def test_a_backfill_asks_it(timer_clock, concert):
-    [seat] = Seat.objects.bulk_create([Seat(concert=concert)])
+    [seat] = insert_unseen(Seat, [Seat(concert=concert)])
     assert report("fsm_billing.Seat")["armed"] == 1
     assert days_left(timer_clock, seat) == [9]

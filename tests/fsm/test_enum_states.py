@@ -7,7 +7,7 @@ from django_fsm import ConcurrentTransition
 
 from tests.apps.fsm.models import ChoicesGate, EnumGate, StrEnumGate
 
-from .rows import outcomes, pending, stored
+from .rows import insert_unseen, outcomes, pending, stored, update_unseen
 from .test_backfill import backfill
 
 pytestmark = [
@@ -32,13 +32,13 @@ def test_on_error_may_be_a_member(timer_clock, monkeypatch, model):
 
 def test_a_timer_is_discarded_under_the_value_of_the_new_state(timer_clock, model):
     model.objects.create()
-    model.objects.update(state=model.states.SHUT)
+    update_unseen(model, state=model.states.SHUT)
     assert outcomes(timer_clock.advance("1h")) == [("close", "shut")]
 
 
-def test_an_update_to_another_source_gets_the_full_delay(timer_clock, model):
+def test_raw_sql_that_moves_it_to_another_source_gets_the_full_delay(timer_clock, model):
     gate = model.objects.create()
-    model.objects.update(state=model.states.HELD)
+    update_unseen(model, state=model.states.HELD)
     assert outcomes(timer_clock.advance("1h")) == [("close", "superseded")]
     assert pending(gate) == {"close": timer_clock.now() + timedelta(hours=1)}
 
@@ -53,6 +53,6 @@ def test_only_a_stale_save_is_refused(timer_clock, model):
 
 
 def test_it_can_be_backfilled(timer_clock, model):
-    model.objects.bulk_create(model(state=state) for state in model.states)
+    insert_unseen(model, [model(state=state) for state in model.states])
     assert "Armed 3 timers." in backfill(model._meta.label)
     assert outcomes(timer_clock.advance("1h")) == [("close", "delivered")] * 2

@@ -6,10 +6,20 @@ from django_fsm.signals import post_transition
 
 from statichart_timers import DeliveryTimeout, Discarded, Snooze
 from statichart_timers.models import TimerJob
-from tests.apps.fsm.models import Charge, Coupon, Door, Dunning, GiftCard, Invoice, Stage, Trial
+from tests.apps.fsm.models import (
+    Charge,
+    Coupon,
+    Debt,
+    Door,
+    Dunning,
+    GiftCard,
+    Invoice,
+    Stage,
+    Trial,
+)
 from tests.support.timers import fire, fresh
 
-from .rows import outcomes, pending, receiving, stored
+from .rows import insert_unseen, outcomes, pending, receiving, stored, update_unseen
 
 pytestmark = pytest.mark.django_db
 
@@ -45,18 +55,18 @@ def test_a_timed_transition_can_be_armed_by_hand(timer_clock):
     assert outcomes(timer_clock.advance("31d")) == [("mark_overdue", "delivered")]
 
 
-def test_an_extension_made_with_update_never_fires_early(timer_clock):
+def test_an_extension_made_with_raw_sql_never_fires_early(timer_clock):
     trial = Trial.objects.create(ends_at=timer_clock.now() + DAY)
     later = timer_clock.now() + 5 * DAY
-    Trial.objects.update(ends_at=later)
+    update_unseen(Trial, ends_at=later)
     assert outcomes(timer_clock.advance("4d")) == [("end", "superseded")]
     assert (stored(trial).state, pending(trial)) == ("trial", {"end": later})
     assert outcomes(timer_clock.advance("1d")) == [("end", "delivered")]
 
 
-def test_a_date_that_update_has_cleared_discards_the_timer(timer_clock):
+def test_a_date_that_raw_sql_has_cleared_discards_the_timer(timer_clock):
     Trial.objects.create(ends_at=timer_clock.now() + DAY)
-    Trial.objects.update(ends_at=None)
+    update_unseen(Trial, ends_at=None)
     assert outcomes(timer_clock.advance("9d")) == [("end", "no date")]
 
 
@@ -85,6 +95,18 @@ def test_a_returned_state_that_is_the_same_starts_the_delay_again(timer_clock, m
     assert stored(charge).state == "paid"
 
 
+@pytest.mark.parametrize("by", ["its timer", "a caller"])
+def test_only_a_caller_restarts_the_other_delays_of_a_state_by_entering_it_again(timer_clock, by):
+    start, debt = timer_clock.now(), Debt.objects.create()
+    if by == "a caller":
+        timer_clock.advance("1d")
+        (debt := stored(debt)).retry()
+        debt.save()
+    fired = [(job.event, (job.due_at - start).days) for job in timer_clock.advance("30d")]
+    assert [day for event, day in fired if event == "give_up"] == [8 if by == "a caller" else 7]
+    assert {day for event, day in fired if event == "warn"} >= {2, 3, 4, 5, 6}
+
+
 def test_false_conditions_discard_the_timer(timer_clock):
     charge = Charge.objects.create(allowed=False)
     assert outcomes(timer_clock.advance("9d")) == [("collect", "conditions not met")]
@@ -111,13 +133,14 @@ def test_on_error_commits_its_state_and_nothing_of_the_method(
 
 def test_an_audit_log_gets_one_entry_for_on_error(timer_clock, monkeypatch):
     def audit(source, target, exception, **_):
-        Invoice.objects.create(state="draft", note=f"{source} {target} {exception}")
+        heard.append(Invoice.objects.create(state="draft", note=f"{source} {target} {exception}"))
 
+    heard = []
     monkeypatch.setattr(Charge, "work", lambda self: 1 / 0)
     Charge.objects.create()
     with receiving(post_transition, audit, Charge):
         timer_clock.advance("1h")
-    assert Invoice.objects.get().note == "due failed division by zero"
+    assert [stored(entry).note for entry in heard] == ["due failed division by zero"]
 
 
 @pytest.mark.parametrize(
@@ -147,6 +170,28 @@ def test_a_method_can_call_its_transition_off(timer_clock, monkeypatch, answer, 
     assert stored(charge).state == "due"
 
 
+@pytest.mark.parametrize("state", ["due", "polling"])
+@pytest.mark.parametrize(
+    ("work", "outcome"),
+    [
+        (lambda _: Snooze("1d"), "scheduled"),
+        (lambda _: Discarded("x"), "x"),
+        (None, "retryable"),
+    ],
+)
+def test_no_receiver_hears_of_a_transition_that_is_undone(monkeypatch, state, work, outcome):
+    def deadlock(_):
+        raise OperationalError
+
+    monkeypatch.setattr(Charge, "work", deadlock if outcome == "retryable" else work)
+    charge, heard = Charge.objects.create(state=state), []
+    charge.timers.all().make_due()
+    with receiving(post_transition, lambda target, **_: heard.append(target), Charge):
+        fire()
+    assert [result for _, result in outcomes(charge.timers.all())] == [outcome]
+    assert (stored(charge).state, heard) == (state, [])
+
+
 def test_a_method_may_delete_its_row(timer_clock, monkeypatch):
     monkeypatch.setattr(Charge, "work", Charge.delete)
     Charge.objects.create()
@@ -154,15 +199,15 @@ def test_a_method_may_delete_its_row(timer_clock, monkeypatch):
     assert not Charge.objects.exists()
 
 
-def test_a_row_that_update_has_moved_on_discards_under_its_state(timer_clock):
+def test_a_row_that_raw_sql_has_moved_on_discards_under_its_state(timer_clock):
     Invoice.objects.create()
-    Invoice.objects.update(state="paid")
+    update_unseen(Invoice, state="paid")
     assert outcomes(timer_clock.advance("30d")) == [("mark_overdue", "paid")]
 
 
-def test_a_row_that_update_has_moved_to_another_source_gets_the_full_delay(timer_clock):
+def test_a_row_that_raw_sql_has_moved_to_another_source_gets_the_full_delay(timer_clock):
     door = Door.objects.create(light=Door.Light.OFF)
-    Door.objects.update(position="ajar")
+    update_unseen(Door, position="ajar")
     assert outcomes(timer_clock.advance("1m")) == [("shut", "superseded")]
     assert pending(door) == {"shut": timer_clock.now() + timedelta(minutes=1)}
 
@@ -181,7 +226,7 @@ def test_a_row_that_gains_a_child_times_out_once(timer_clock):
 
 
 def test_a_renamed_state_is_retried_with_a_clear_error_until_rows_are_migrated(timer_clock):
-    [invoice] = Invoice.objects.bulk_create([Invoice(state="issued")])
+    [invoice] = insert_unseen(Invoice, [Invoice(state="issued")])
     # As the release before stored it, when "sent" was called "issued".
     job = invoice.timers.arm("mark_overdue", after="1d", data={"version": 1, "state": "issued"})
     timer_clock.raise_errors = False

@@ -6,7 +6,7 @@ import pytest
 
 from tests.apps.fsm_billing.models import CardDeclined, Payment
 
-from .rows import outcomes, pending, stored
+from .rows import outcomes, pending, stored, update_unseen
 
 pytestmark = pytest.mark.django_db
 
@@ -73,7 +73,7 @@ def test_the_failure_handler_does_not_run_once_the_row_has_moved_on(
         friday.advance("1h")
     assert payment.timers.all().pending().get().failure.error_type == "CardDeclined"
     payment.state = "paid"
-    payment.save() if how == "save" else Payment.objects.update(state="paid")
+    payment.save() if how == "save" else update_unseen(Payment, state="paid")
     friday.advance("1d")
     assert (stored(payment).state, stored(payment).log, pending(payment)) == ("paid", "", {})
 

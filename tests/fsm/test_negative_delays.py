@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from tests.apps.fsm.models import Charge, Pass
+from tests.apps.fsm.models import Charge, Debt, Pass
 from tests.support.timers import fire
 
-from .rows import outcomes, pending, stored
+from .rows import insert_unseen, outcomes, pending, stored
 from .test_backfill import report
 
 pytestmark = pytest.mark.django_db
@@ -44,7 +44,12 @@ def test_a_transition_that_moves_its_time_catches_up():
 
 
 def test_a_backfill_counts_it_as_due_at_once(timer_clock):
-    Pass.objects.bulk_create(Pass(ends_at=timer_clock.now() + days * DAY) for days in (2, 5))
+    insert_unseen(Pass, [Pass(ends_at=timer_clock.now() + days * DAY) for days in (2, 5)])
     remind, _ = report("fsm.Pass")["transitions"]
     assert (remind["armed"], remind["due_at_once"], remind["refused"]) == (2, 1, 0)
     assert outcomes(timer_clock.advance("0s")) == [("remind", "delivered")]
+
+
+def test_a_transition_back_into_its_state_with_no_delay_fires_once(timer_clock):
+    Debt.objects.create(state="spinning")
+    assert outcomes(timer_clock.advance("1d")) == [("spin", "delivered")]

@@ -9,7 +9,7 @@ from django_fsm import ConcurrentTransition
 from statichart_timers.models import TimerJob
 from tests.apps.fsm_libraries.models import AuditedOffer, RemovableOffer, SafeOffer, TrackedOffer
 
-from .rows import outcomes, pending, receiving, stored
+from .rows import insert_unseen, outcomes, pending, receiving, stored
 from .test_backfill import report
 
 pytestmark = pytest.mark.django_db
@@ -60,6 +60,15 @@ def test_history_has_one_row_for_each_state(timer_clock, monkeypatch, work, stat
     assert {job.scope for job in TimerJob.objects.all()} == {offer.timer_scope}
 
 
+def test_history_records_the_stored_state_when_a_stale_instance_saves_other_fields(timer_clock):
+    offer = AuditedOffer.objects.create()
+    timer_clock.advance("1d")
+    offer.save(update_fields=["note"])
+    assert offer.history.latest("history_id").state == "lapsed"
+    with pytest.raises(ConcurrentTransition):
+        offer.save()
+
+
 def test_a_historical_record_cannot_undo_a_timeout_by_accident(timer_clock):
     offer = AuditedOffer.objects.create()
     offer.history.earliest().instance.save()
@@ -97,7 +106,7 @@ def test_a_method_that_soft_deletes_its_row_leaves_it_deleted(timer_clock, monke
 
 
 def test_a_backfill_undeletes_nothing(timer_clock):
-    SafeOffer.objects.bulk_create([SafeOffer(), SafeOffer(deleted=timer_clock.now())])
+    insert_unseen(SafeOffer, [SafeOffer(), SafeOffer(deleted=timer_clock.now())])
     report("fsm_libraries.SafeOffer")
     assert outcomes(timer_clock.advance("1d")) == [("lapse", "delivered"), ("lapse", "deleted")]
     assert SafeOffer.objects.count() == 1

@@ -21,6 +21,7 @@ from tests.apps.fsm.models import (
     Booking,
     Charge,
     Coupon,
+    Debt,
     Door,
     Dunning,
     GiftCard,
@@ -115,6 +116,30 @@ def test_a_callable_gives_each_row_its_own_delay_or_none(timer_clock):
         "collect": timer_clock.now() + 2 * DAY
     }
     assert pending(Charge.objects.create(delay="")) == {}
+
+
+def test_a_function_sees_the_fields_that_the_database_derives_from_the_state(timer_clock):
+    created, changed = Debt.objects.create(state="graced"), stored(Debt.objects.create())
+    changed.state = "graced"
+    changed.save()
+    due = {"end_grace": timer_clock.now() + timedelta(hours=5)}
+    assert pending(created) == pending(changed) == due
+
+
+@pytest.mark.parametrize("how", ["save", "update"])
+@pytest.mark.parametrize(("state", "nudge"), [("paid", "cancelled"), ("disputed", "suspended")])
+def test_a_suspended_timer_is_cancelled_when_its_row_has_ended(how, state, nudge):
+    invoice = Invoice.objects.create()
+    invoice.timers.arm("nudge", after="1d")
+    invoice.timers.all().suspend()
+    invoice.timers.arm("nudge", after="1d", send_id="survey")
+    invoice.state = state
+    invoice.save() if how == "save" else Invoice.objects.update(state=state)
+    assert dict(invoice.timers.all().values_list("send_id", "state")) == {
+        "mark_overdue": "cancelled",
+        "nudge": nudge,
+        "survey": "scheduled",
+    }
 
 
 def test_a_date_is_followed_as_saves_set_move_and_clear_it(timer_clock):
@@ -217,12 +242,10 @@ def test_a_copied_row_gets_timers_of_its_own():
     assert [list(pending(each)) for each in Invoice.objects.all()] == [["mark_overdue"]] * 2
 
 
-def test_bulk_create_update_and_fixtures_arm_nothing():
-    Invoice.objects.bulk_create([Invoice()])
-    Invoice.objects.update(state="overdue")
+def test_a_fixture_arms_nothing():
     for row in serializers.deserialize("json", '[{"model": "fsm.invoice", "fields": {}}]'):
         row.save()
-    assert (Invoice.objects.count(), TimerJob.objects.count()) == (2, 0)
+    assert (Invoice.objects.count(), TimerJob.objects.count()) == (1, 0)
 
 
 def test_a_proxy_shares_the_timers_of_its_model():

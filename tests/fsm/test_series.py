@@ -11,7 +11,7 @@ from statichart_timers.models import TimerJob
 from tests.apps.fsm_billing.models import CardDeclined, Case, Plan, Sensor
 from tests.support.timers import fire
 
-from .rows import outcomes, pending, stored
+from .rows import insert_unseen, outcomes, pending, stored, update_unseen
 from .test_backfill import backfill, report
 
 pytestmark = pytest.mark.django_db
@@ -124,9 +124,9 @@ def test_a_discard_by_the_method_ends_the_series(friday, monkeypatch):
     ("state", "results", "minutes"),
     [("off", ["off"], None), ("warm", ["delivered"], 60), ("slow", ["superseded"], 300)],
 )
-def test_a_series_follows_a_state_that_update_has_set(friday, state, results, minutes):
+def test_a_series_follows_a_state_that_raw_sql_has_set(friday, state, results, minutes):
     sensor = Sensor.objects.create(state="cold")
-    Sensor.objects.update(state=state)
+    update_unseen(Sensor, state=state)
     assert [result for _, result in outcomes(friday.advance("1h"))] == results
     assert sensor.timers.due_at("poll") == (minutes and friday.now() + timedelta(minutes=minutes))
 
@@ -175,7 +175,7 @@ def test_days_are_refused_under_a_calendar():
 
 
 def test_a_backfill_starts_each_series_once(friday):
-    [plan, _] = Plan.objects.bulk_create([Plan(started_at=utc(1, 5)), Plan()])
+    [plan, _] = insert_unseen(Plan, [Plan(started_at=utc(1, 5)), Plan()])
     [first] = report("fsm_billing.Plan")["transitions"]
     assert (first["armed"], first["no_deadline"], pending(plan)) == (1, 1, {"renew": utc(2, 5)})
     friday.advance("40d")
@@ -193,13 +193,13 @@ def test_a_backfill_starts_each_series_once(friday):
     ],
 )
 def test_since_field_gives_a_series_its_rhythm_and_no_backlog(friday, state, ago, minutes):
-    Sensor.objects.bulk_create([Sensor(state=state, started_at=friday.now() - ago * HOUR / 60)])
+    insert_unseen(Sensor, [Sensor(state=state, started_at=friday.now() - ago * HOUR / 60)])
     assert report("fsm_billing.Sensor", "--since-field=started_at")["armed"] == 1
     assert minutes_fired(friday, "2h") == minutes
 
 
 def test_since_field_counts_working_time(friday):
-    [case] = Case.objects.bulk_create([Case(started_at=utc(1, 31, 14))])
+    [case] = insert_unseen(Case, [Case(started_at=utc(1, 31, 14))])
     backfill("fsm_billing.Case", "--since-field=started_at")
     assert pending(case) == {"breach": utc(2, 3, 10)}
     assert case.timers.remaining("breach") == 3 * HOUR
@@ -207,8 +207,8 @@ def test_since_field_counts_working_time(friday):
 
 @pytest.mark.parametrize("options", [[], ["--dry-run"]])
 def test_a_backfill_refuses_the_same_rows_in_a_dry_run(options):
-    Case.objects.bulk_create([Case(allowance="2d")])
-    Sensor.objects.bulk_create([Sensor(state="dated", started_at=timezone.now() - 9 * HOUR)])
+    insert_unseen(Case, [Case(allowance="2d")])
+    insert_unseen(Sensor, [Sensor(state="dated", started_at=timezone.now() - 9 * HOUR)])
     with pytest.raises(CommandError, match="2 timers cannot be armed"):
         backfill("fsm_billing", *options)
     assert not TimerJob.objects.exists()

@@ -9,6 +9,7 @@ from statichart_timers.models import TimerJob
 from tests.apps.charts.models import CHARTS, Checkout, Run
 from tests.apps.core.models import Device
 from tests.apps.fsm.models import Booking, Door, GiftCard, Invoice
+from tests.fsm.rows import update_unseen
 from tests.support.timers import scripted
 
 from .charts import After, Before
@@ -121,7 +122,7 @@ def test_a_machine_from_a_later_release_is_named_with_the_error():
 def test_an_undeclared_state_is_named_only_where_a_timed_transition_awaits_it():
     awaited = Invoice.objects.create()
     Invoice.objects.create().timers.cancel("mark_overdue")
-    Invoice.objects.update(state="posted")
+    update_unseen(Invoice, state="posted")
     assert problems() == [("no_state", "fsm.invoice", "posted", 1, awaited.timer_scope)]
 
 

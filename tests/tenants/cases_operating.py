@@ -7,6 +7,7 @@ from django_tenants.utils import schema_rename, tenant_context
 
 from statichart_timers import InvalidTimer
 from statichart_timers.models import TimerJob
+from tests.fsm.rows import insert_unseen
 from tests.operating.pages import LIST, agree, ask, page_of, scopes, words
 from tests.projects.checking import problems
 from tests.projects.migrating import keys, stored
@@ -89,7 +90,7 @@ def test_timers_check_looks_into_every_schema(acme, globex):
 def test_a_backfill_arms_each_tenants_rows(acme, globex):
     for tenant in acme, globex:
         with tenant_context(tenant):
-            Invoice.objects.bulk_create([Invoice(pk=1)])
+            insert_unseen(Invoice, [Invoice(pk=1)])
     call_command("all_tenants_command", "timers_backfill", "shop", no_public=True)
     assert sorted(stored("scope")) == ["tenant=acme/shop.invoice:1", "tenant=globex/shop.invoice:1"]
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from django.core.management import CommandError
 from django.db import models, router, transaction
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Q
 from django_fsm import ANY_OTHER_STATE, ANY_STATE
 
 from ... import InvalidTimer
@@ -17,7 +17,7 @@ from .._internals import (
     Arming,
     Timing,
     anchored,
-    arm_each_once,
+    arm_each,
     config,
     new_arming,
     scope_maker,
@@ -97,10 +97,7 @@ class Backfill:
         if not any(each.transition.source in (ANY_STATE, ANY_OTHER_STATE) for each in timed):
             sources = (Q((each.field, each.transition.source)) for each in timed)
             rows = rows.filter(Q(*sources, _connector=Q.OR))
-        for link in self._machine.child_links():  # a row with a child is armed through the child
-            child = link.model._base_manager.filter((link.name, OuterRef(link.target_field.name)))
-            rows = rows.filter(~Exists(child))
-        return rows
+        return _rows.without_children(rows)
 
     def _unarmed(self, chunk: Sequence[Values]) -> dict[Any, _Unarmed]:
         """By primary key, the events under which no timer is stored, in whatever state."""
@@ -132,7 +129,7 @@ class Backfill:
         for (event, delivery, is_due), armings in kinds.items():
             armed = len(armings)
             if not self._dry_run:
-                armed = arm_each_once(self._timers, event, delivery, armings)
+                armed = arm_each(self._timers, event, delivery, armings, once=True)
             self.counts[event].armed += armed
             self.counts[event].due_at_once += armed if is_due else 0
             self.counts[event].had_timer += len(armings) - armed  # armed by someone else just now

@@ -1,7 +1,10 @@
 """System checks: every timed transition can be armed, and then be taken."""
 
-from collections.abc import Container, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Container, Iterator, Sequence
+from datetime import UTC, datetime
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
 from django.apps import AppConfig, apps
@@ -9,13 +12,23 @@ from django.core.checks import CheckMessage, Error, Tags, Warning, register
 from django.db import models, router
 from django_fsm import ANY_STATE, State
 
-from ... import Retry
+from ... import InvalidTimer, Retry, parse_duration
 from ...models import TimerJob
 from ...schedules import WorkingHours
-from .._internals import handlers_of
-from ._machine import TIME_KEYS, Machine, TimedTransition, machine_of
+from .._internals import Timing, handlers_of
+from ._machine import TIME_KEYS, Machine, TimedTransition, datetime_fields, machine_of
 from ._model import TimedFSM
-from ._time_checks import Finding, check_restarts, check_times, takes_only_the_row
+
+#: A check's number, what is wrong, and what to do.
+Finding = tuple[str, str, str]
+
+# For each key that may be a function of the row: its check, and what the function returns.
+_FUNCTIONS = {
+    "at": ("E205", "a datetime"),
+    "after": ("E206", "a duration"),
+    "every": ("W205", "a duration, an Every, a Cron"),
+    "calendar": ("W205", "a WorkingHours"),
+}
 
 
 @register(Tags.models, "statichart_timers")
@@ -59,9 +72,8 @@ def _check_model(model: type[TimedFSM]) -> Iterator[Finding]:
             "Route both to one database.",
         )
     for timed in machine.timed:
-        yield from check_times(model, timed)
+        yield from islice(_check_times(model, timed), 1)  # the others may follow from the first
         yield from _check_method(machine, timed, handlers_of(model))
-        yield from check_restarts(machine, timed)
         yield from _check_retry(machine, timed)
     for name, method in machine.methods.items():
         for transition in method.transitions.values():
@@ -77,7 +89,7 @@ def _check_method(
             f"{timed.name} is a transition of {timed.field!r}, which is not an FSM field.",
             f"The model's FSM fields are {list(machine.fields)}.",
         )
-    if not takes_only_the_row(getattr(machine.model, timed.name)):
+    if not _takes_only_the_row(getattr(machine.model, timed.name)):
         yield (
             "E207",
             f"A timer cannot call {timed.name}, which needs arguments or is async.",
@@ -93,12 +105,13 @@ def _check_method(
     if (
         timed.transition.source == ANY_STATE
         and target is not None
+        and "every" not in timed.custom
         and not isinstance(target, State)
     ):
         yield (
-            "W201",
-            f"{timed.name} is timed from every state, so it fires again in its target.",
-            "Write source='+' for every other state, or list the sources.",
+            "E210",
+            f"{timed.name} is timed from every state, so it would fire for ever in its target.",
+            "Write source='+' for every other state, or list the sources. To repeat, use 'every'.",
         )
 
 
@@ -143,3 +156,47 @@ def _check_keys(name: str, custom: dict[str, Any]) -> Iterator[Finding]:
                     f"{name} has {key!r} in custom, which is ignored.",
                     f"Write {meant!r}.",
                 )
+
+
+def _check_times(model: type[models.Model], timed: TimedTransition) -> Iterator[Finding]:
+    custom = timed.custom
+    if "after" in custom and "at" in custom:
+        yield "E204", f"{timed.name} has both 'after' and 'at'.", "Keep one of them."
+    for key, (number, result) in _FUNCTIONS.items():
+        if callable(custom.get(key)) and not _takes_only_the_row(custom[key]):
+            yield (
+                number,
+                f"{key!r} of {timed.name} cannot be called with the row alone.",
+                f"Give a plain function that takes the row and returns {result} or None.",
+            )
+    fixed = {key: custom[key] for key in _FUNCTIONS if key in custom and not callable(custom[key])}
+    if "at" in fixed and fixed["at"] not in (dates := datetime_fields(model)):
+        yield (
+            "E205",
+            f"'at' of {timed.name} is {fixed['at']!r}, which is not a DateTimeField.",
+            f"The model has {dates}. A DateField does not say at what time of day; for one, "
+            "give a function of the row.",
+        )
+    try:
+        parse_duration(fixed.get("after", "0s"), field=f"'after' of {timed.name}")
+    except InvalidTimer as error:
+        yield "E206", str(error), "Give a duration, or a function of the row that returns one."
+    try:
+        timing = Timing(fixed.get("after", "0s"), None, fixed.get("every"), fixed.get("calendar"))
+        timing.first(datetime.now(UTC))
+    except InvalidTimer as error:
+        yield (
+            "W205",
+            f"{timed.name} cannot be armed: {error}",
+            "Until this is corrected, saving a row into one of its sources raises.",
+        )
+
+
+def _takes_only_the_row(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # such as `attrgetter`, which has no signature to look at
+        pass
+    return not inspect.iscoroutinefunction(inspect.unwrap(function))

@@ -10,10 +10,11 @@ from .._internals import Skipped, logger, report_error
 from . import _arming, _rows
 from ._machine import Machine, TimedTransition, Values, machine_of, plain_state
 from ._rows import TimedRow
+from ._transitions import taking
 
 
 def deliver(row: TimedRow, event: Event) -> Discarded | Snooze | None:
-    """Take the transition, unless an `update()`, which cancels nothing, has changed the row."""
+    """Take the transition, unless an unseen write, such as raw SQL, has changed the row."""
     if discarded := discard_if_moved_on(row, event):
         return discarded
     machine, values = machine_of(type(row)), _rows.loaded_values(row)
@@ -82,7 +83,7 @@ def _state_armed_in(event: Event, machine: Machine, field: str, current: Any) ->
     stored = _arming.armed_with(event.data).get("state", plain_state(current))
     if stored == plain_state(current):
         return current
-    return next((state for state in machine.states(field) if plain_state(state) == stored), stored)
+    return machine.own_state(field, stored)
 
 
 def _take(row: TimedRow, timed: TimedTransition) -> Discarded | Snooze | None:
@@ -90,7 +91,7 @@ def _take(row: TimedRow, timed: TimedTransition) -> Discarded | Snooze | None:
         return Skipped("conditions not met")
     database = _database_of(row)
     try:
-        with transaction.atomic(database):
+        with transaction.atomic(database), taking(row, timed.name):
             result = getattr(row, timed.name)()
             if isinstance(result, Discarded | Snooze):
                 transaction.set_rollback(True, database)
@@ -125,7 +126,6 @@ def _enter_error_state(row: TimedRow, timed: TimedTransition, error: Exception) 
     source = field.get_state(row)
     field.set_proxy(row, target)
     field.set_state(row, target)
-    # Send it again: what receivers wrote the first time, such as an audit log, was rolled back.
     post_transition.send(
         type(row),
         instance=row,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum
-from functools import cache
+from functools import cached_property
 from typing import Any
 
 from django.db import models
@@ -28,15 +28,19 @@ class TimedTransition:
     field: str
     transition: Transition
 
-    @property
+    @cached_property
     def custom(self) -> dict[str, Any]:
         return self.transition.custom
 
-    @property
+    @cached_property
     def has_date_function(self) -> bool:
         return callable(self.custom.get("at"))
 
     @property
+    def has_functions(self) -> bool:
+        return any(callable(self.custom.get(key)) for key in (*TIME_KEYS, "calendar"))
+
+    @cached_property
     def date_key(self) -> str | None:
         """Where `Values` has its date: under a field's name, or one made up for a function."""
         return f"{self.name}()" if self.has_date_function else self.custom.get("at")
@@ -72,11 +76,6 @@ class TimedTransition:
         """Whether both are timed alike, as the sources in one `@transition` are."""
         return self.name == other.name and self.custom == other.custom
 
-    @property
-    def targets(self) -> list[Any]:
-        """The states that it declares it can lead to, with its `on_error` state."""
-        return _targets(self.transition)
-
 
 class Machine:
     """The state fields and transitions of one model.
@@ -84,7 +83,7 @@ class Machine:
     A bad declaration raises nothing here, so that the system checks can report it.
     """
 
-    def __init__(self, model: type[models.Model]) -> None:
+    def __init__(self, model: Any) -> None:
         self.model = model
         self.fields = {
             field.name: field for field in model._meta.fields if isinstance(field, FSMFieldMixin)
@@ -107,6 +106,12 @@ class Machine:
         self.watched = [
             field for field in model._meta.fields if field.name in [*self.fields, *dates]
         ]
+        self.has_functions = any(each.has_functions for each in self.timed)
+        self.has_date_functions = any(each.has_date_function for each in self.timed)
+        #: The fields that a stale save must not put back. An `"at"` function may read any.
+        self.guarded = model._meta.concrete_fields if self.has_date_functions else self.watched
+        self._states: dict[str, list[Any]] = {}
+        self._timed_in: dict[tuple[Any, ...], dict[str, TimedTransition]] = {}
 
     def applies(self, timed: TimedTransition, state: Any) -> bool:
         method = self.methods[timed.name]
@@ -114,7 +119,22 @@ class Machine:
 
     def timed_in(self, values: Values) -> dict[str, TimedTransition]:
         """The timed transitions out of a row's states, by name."""
-        return {each.name: each for each in self.timed if self.applies(each, values[each.field])}
+        states = tuple(values[name] for name in self.fields)
+        if states not in self._timed_in:
+            self._timed_in[states] = {
+                each.name: each for each in self.timed if self.applies(each, values[each.field])
+            }
+        return self._timed_in[states]
+
+    def has_ended(self, values: Values) -> bool:
+        """Whether no transition leads to another state, in any of the state fields."""
+        for method in self.methods.values():
+            state: Any = values.get(_field_name(method))
+            if method.has_transition(state) and (transition := method.get_transition(state)):
+                is_open = isinstance(transition.target, State)
+                if is_open or any(target != state for target in _targets(transition)):
+                    return False
+        return True
 
     def named(self, name: str) -> list[TimedTransition]:
         """The timed transitions of one method: one for each source."""
@@ -127,13 +147,19 @@ class Machine:
 
     def states(self, name: str) -> list[Any]:
         """Every state that the model names for this field."""
-        field = self.fields[name]
-        states = [field.get_default(), *(value for value, _label in field.flatchoices)]
-        for method in self.methods.values():
-            if _field_name(method) == name:
-                for each in method.transitions.values():
-                    states += [each.source, *_targets(each)]
-        return states
+        if name not in self._states:
+            field = self.fields[name]
+            states = [field.get_default(), *(value for value, _label in field.flatchoices)]
+            for method in self.methods.values():
+                if _field_name(method) == name:
+                    for each in method.transitions.values():
+                        states += [each.source, *_targets(each)]
+            self._states[name] = states
+        return self._states[name]
+
+    def own_state(self, name: str, plain: Any) -> Any:
+        """Undo `plain_state`."""
+        return next((state for state in self.states(name) if plain_state(state) == plain), plain)
 
     def child_links(self) -> list[Any]:
         """The fields by which other tables extend this one, in multi-table inheritance."""
@@ -144,11 +170,15 @@ class Machine:
         ]
 
 
-@cache
-def machine_of(model: type[models.Model]) -> Machine:
+_machines: dict[type, Machine] = {}
+
+
+def machine_of(model: Any) -> Machine:
     """A timer is delivered to the concrete model, so a proxy has that model's machine."""
     concrete = model._meta.concrete_model or model
-    return Machine(model) if model is concrete else machine_of(concrete)
+    if concrete not in _machines:
+        _machines[concrete] = Machine(concrete)
+    return _machines[concrete]
 
 
 def datetime_fields(model: type[models.Model]) -> list[str]:

@@ -1,6 +1,8 @@
 """The mixin: a save arms and cancels timers, and a timer takes its transition."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy, deepcopy
 from typing import Any
 
 from django.db import router, transaction
@@ -10,7 +12,7 @@ from django_fsm.signals import post_transition
 
 from ... import Delivered, Discarded, Event, Failure, Retry, Snooze
 from . import _delivery, _rows
-from ._arming import Save
+from ._arming import Change, StoredTimers, arm, cancel_suspended
 from ._machine import Values, machine_of, plain_state
 
 
@@ -28,13 +30,13 @@ class TimedFSM(_rows.TimedRow):
     _timer_backfill = f"{__package__}._backfill.Backfill"
 
     # These are replaced and never changed in place, since a copy of the instance shares them.
-    _fsm_seen: Values = {}  # the states and dates, as last loaded or saved
+    _fsm_seen: Values = {}  # the guarded fields, as last loaded or saved
     _fsm_transitioned: frozenset[str] = frozenset()  # the fields that took a transition since then
     _fsm_saving = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._fsm_seen = _rows.loaded_values(self)
+        self._fsm_remember(_rows.loaded_values(self))
 
     def on_timer(self, event: Event) -> Delivered | Discarded | Snooze | None:
         if machine_of(type(self)).named(event.name):
@@ -81,49 +83,103 @@ class TimedFSM(_rows.TimedRow):
         fields = kwargs.get("update_fields")
         with transaction.atomic(database):
             owner = self if self._state.adding else _rows.most_derived(self, database)
-            if before := _rows.stored_values(owner, database):
+            machine, before = machine_of(type(owner)), None
+            if owner.pk is not None:
+                rows = _rows.locked(_rows.stored(owner, database))
+                before = next(
+                    _rows.read(rows, whole=machine.has_date_functions, strict=False), None
+                )
+            if before:
                 self._fsm_refuse_if_stale(before, fields)
-                before = _rows.with_dates(owner, database, before, strict=False)
-            self._fsm_saving = True
-            try:
+            with self._fsm_saving_over(before.values if before else {}, fields):
                 super().save_base(*args, **kwargs)
-            finally:
-                del self._fsm_saving
-            # Read back, since a date may be an expression, or be left out of `update_fields`.
-            if not (after := _rows.stored_values(owner, database)):
+            # Read back, since a value may be an expression, or be left out of `update_fields`.
+            rows = _rows.stored(owner, database)
+            whole = machine.has_functions or owner is not self
+            if not (after := next(_rows.read(rows, whole=whole, strict=True), None)):
                 return  # a signal receiver has deleted the row
-            written = {name: after[name] for name in _rows.loaded_values(self, fields)}
-            owner = self if owner is self else _rows.stored(owner, database).get()
-            after = _rows.with_dates(owner, database, after, strict=True)
-            Save(owner, before, after, self._fsm_transitioned.intersection(written)).update_timers()
+            written = {name: after.values[name] for name in _rows.loaded_values(self, fields)}
+            row = after.row or self
+            for name, value in vars(self).items():  # a function may read what a transition has set
+                vars(row).setdefault(name, value)
+            change = Change(
+                machine,
+                row.timer_scope,
+                row,
+                before.values if before else None,
+                after.values,
+                self._fsm_transitioned.intersection(written),
+                StoredTimers(row.timers.all()),
+            )
+            for timed, arguments in change.plan():
+                if arguments:
+                    arm(row, timed, after.values, **arguments)  # this replaces the old timer
+                else:
+                    row.timers.cancel(timed.name)
+            if change.ends_the_row():
+                cancel_suspended(row.timers.all())
         self._fsm_remember(written)
 
     save_base.alters_data = True  # type: ignore[attr-defined]
 
+    @contextmanager
+    def _fsm_saving_over(self, stored: Values, fields: Collection[str] | None) -> Iterator[None]:
+        """Show receivers, such as a history's, the stored value of a stale and unsaved field."""
+        loaded, writing = _rows.loaded_values(self), _rows.loaded_values(self, fields)
+        stale = {
+            field: loaded[name]
+            for field in machine_of(type(self)).watched
+            if (name := field.name) in stored and name in loaded and name not in writing
+            if loaded[name] == self._fsm_seen.get(name) != stored[name]
+        }
+        vars(self).update({field.attname: stored[field.name] for field in stale}, _fsm_saving=True)
+        try:
+            yield
+        finally:
+            del self._fsm_saving
+            for field, value in stale.items():
+                if vars(self)[field.attname] == stored[field.name]:
+                    vars(self)[field.attname] = value
+
     def _fsm_remember(self, values: Values) -> None:
+        # A copy, since a `JSONField` is edited in place.
+        values = {k: deepcopy(v) if isinstance(v, dict | list) else v for k, v in values.items()}
         self._fsm_seen = {**self._fsm_seen, **values}
         self._fsm_transitioned = self._fsm_transitioned.difference(values)
 
-    def _fsm_refuse_if_stale(self, stored: Values, fields: Collection[str] | None) -> None:
+    def _fsm_refuse_if_stale(self, stored: _rows.Stored, fields: Collection[str] | None) -> None:
         machine = machine_of(type(self))
         writing = _rows.loaded_values(self, fields)
-        for field in machine.watched:
+        for field in machine.guarded:
             name = field.name
             if name not in writing or name not in self._fsm_seen or field.generated:
                 continue
-            seen = self._fsm_seen[name]
+            seen, current = self._fsm_seen[name], stored.values[name]
             if name in machine.fields:
-                same_value = plain_state(seen) == plain_state(stored[name])
-                stale = not same_value and field.to_python(seen) != stored[name]
+                same_value = plain_state(seen) == plain_state(current)
+                stale = not same_value and field.to_python(seen) != current
             else:
                 # A new date is a deliberate change. An old one that is written back by accident
                 # would make its timer fire again.
-                stale = not self._state.adding and writing[name] == seen != stored[name]
+                stale = not self._state.adding and writing[name] == seen != current
+                if stale and field not in machine.watched:
+                    stale = _moves_a_date(stored, field, seen)
             if stale:
                 raise ConcurrentTransition(
-                    f"{self.timer_scope} was not saved: its {name} is {stored[name]!r} in the "
+                    f"{self.timer_scope} was not saved: its {name} is {current!r} in the "
                     f"database, and this instance last saw {seen!r}. Load the row again."
                 )
+
+
+def _moves_a_date(stored: _rows.Stored, field: Any, value: Any) -> bool:
+    """Whether an `"at"` function would give another date with this value in the row."""
+    if getattr(field, "auto_now", False):
+        return False  # the old value is not what gets written
+    row = copy(stored.row)
+    setattr(row, field.attname, value)
+    then = _rows.with_dates(row, strict=False)
+    keys = [each.date_key or "" for each in machine_of(type(row)).timed if each.has_date_function]
+    return any(then.get(key) != stored.values.get(key) for key in keys)
 
 
 @receiver(post_transition)

@@ -1,10 +1,11 @@
 """Reading and locking the rows of a `TimedFSM` model."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.db import connections, models
+from django.db.models import Exists, OuterRef
 
 from ...models import TimerHost
 from ._machine import Values, machine_of
@@ -24,6 +25,14 @@ class TimedRow(TimerHost, _Model):
         return None
 
 
+class Stored(NamedTuple):
+    """A row as the database has it."""
+
+    pk: Any
+    values: Values
+    row: Any  # `None` unless it was read whole
+
+
 def stored(row: models.Model, database: str) -> models.QuerySet[Any]:
     """A queryset of this one row, even if the default manager hides it."""
     return type(row)._base_manager.using(database).filter(pk=row.pk).order_by()
@@ -34,26 +43,27 @@ def locked(rows: models.QuerySet[Any]) -> models.QuerySet[Any]:
     return rows.select_for_update(no_key=connections[rows.db].features.has_select_for_no_key_update)
 
 
-def stored_values(row: models.Model, database: str) -> Values | None:
-    """Lock the row, and read the fields that its timers depend on. `None` if it is not stored."""
-    if row.pk is None:
-        return None
-    names = [field.name for field in machine_of(type(row)).watched]
-    return next(iter(locked(stored(row, database)).values(*names)), None)
+def read(rows: models.QuerySet[Any], *, whole: bool, strict: bool) -> Iterator[Stored]:
+    """What the timers of each row depend on. `whole` also loads the rows, and asks their dates.
 
-
-def with_dates(row: models.Model, database: str, values: Values, *, strict: bool) -> Values:
-    """Add the dates that `"at"` functions give for the row as it is stored.
-
-    The instance may hold expressions, or edits that `update_fields` leaves unsaved. Unless
-    `strict`, a function that raises gives no date, so that a save can still correct such a row.
+    Unless `strict`, an `"at"` function that raises gives no date, so that a save can still correct
+    such a row.
     """
-    timed = machine_of(type(row)).timed_in(values).values()
-    if functions := [each for each in timed if each.has_date_function]:
-        stored_row = stored(row, database).get()
-        for each in functions:
-            with suppress(*(() if strict else (Exception,))):
-                values = each.with_date(stored_row, values)
+    machine = machine_of(rows.model)
+    if not whole:
+        names = [field.name for field in machine.watched]
+        for pk, *columns in rows.values_list("pk", *names):
+            yield Stored(pk, dict(zip(names, columns, strict=True)), None)
+        return
+    for row in rows:
+        yield Stored(row.pk, with_dates(row, strict=strict), row)
+
+
+def with_dates(row: models.Model, *, strict: bool) -> Values:
+    values = loaded_values(row)
+    for timed in machine_of(type(row)).timed_in(values).values():
+        with suppress(*(() if strict else (Exception,))):
+            values = timed.with_date(row, values)
     return values
 
 
@@ -61,7 +71,7 @@ def loaded_values(row: models.Model, among: Collection[str] | None = None) -> Va
     """The fields that the row's timers depend on, from memory. Deferred ones are left out."""
     return {
         field.name: row.__dict__[field.attname]
-        for field in machine_of(type(row)).watched
+        for field in machine_of(type(row)).guarded
         if field.attname in row.__dict__
         and (among is None or field.name in among or field.attname in among)
     }
@@ -77,3 +87,11 @@ def most_derived(row: TimedRow, database: str) -> TimedRow:
         if child := link.model._base_manager.using(database).filter(**{link.name: key}).first():
             return most_derived(child, database)
     return row
+
+
+def without_children(rows: models.QuerySet[Any]) -> models.QuerySet[Any]:
+    """The rows that are their own `most_derived`."""
+    for link in machine_of(rows.model).child_links():
+        child = link.model._base_manager.filter((link.name, OuterRef(link.target_field.name)))
+        rows = rows.filter(~Exists(child))
+    return rows

@@ -20,7 +20,7 @@ _PRUNED = (
 class Command(TimersCommand):
     help = (
         "Arm the timed transitions of TimedFSM rows that are older than their timer, or came from "
-        f"bulk_create() or a fixture. A second run adds nothing. {_PRUNED}"
+        f"raw SQL or a fixture. A second run adds nothing. {_PRUNED}"
     )
 
     def add_arguments(self, parser: CommandParser) -> None:

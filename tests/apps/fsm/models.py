@@ -121,6 +121,7 @@ class Charge(TimedFSM, models.Model):
         field=state,
         source="polling",
         target=RETURN_VALUE("polling", "paid"),
+        on_error="failed",
         custom={"after": "1m"},
     )
     def poll(self):
@@ -262,3 +263,47 @@ class Pass(TimedFSM, models.Model):
     @transition(field=state, source="rolling", target="rolling", custom={"after": until_reminder})
     def roll(self):
         self.ends_at += timedelta(days=1)
+
+
+class OpenDebts(models.Manager):
+    def get_queryset(self):
+        return DebtQuerySet(self.model, using=self._db)
+
+
+class DebtQuerySet(models.QuerySet):
+    def settle(self):
+        return self.update(state="paid")
+
+
+class Debt(TimedFSM, models.Model):
+    """It has a manager of its own, a natural key, and transitions back into their states."""
+
+    state = FSMField(default="owed")
+    number = models.IntegerField(null=True, unique=True)
+    hours = models.GeneratedField(
+        expression=models.Case(models.When(state="graced", then=5), default=1),
+        output_field=models.IntegerField(),
+        db_persist=True,
+    )
+
+    objects = OpenDebts()
+
+    @transition(field=state, source="owed", target="owed", custom={"after": "1d"})
+    def retry(self):
+        pass
+
+    @transition(field=state, source="owed", custom={"after": "1h"})
+    def warn(self):
+        pass
+
+    @transition(field=state, source="owed", target="lost", custom={"after": "7d"})
+    def give_up(self):
+        pass
+
+    @transition(field=state, source="spinning", target="spinning", custom={"after": "0s"})
+    def spin(self):
+        pass
+
+    @transition(field=state, source="graced", custom={"after": lambda debt: f"{debt.hours}h"})
+    def end_grace(self):
+        pass

@@ -36,6 +36,7 @@ class TrackedOffer(Offer, TimeStampedModel):
 
 
 class AuditedOffer(Offer):
+    note = models.TextField(default="")
     # An app without migrations cannot have a foreign key to the users.
     history = HistoricalRecords(history_user_id_field=models.IntegerField(null=True))
 
