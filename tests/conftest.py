@@ -1,9 +1,13 @@
 import fcntl
+import gc
 import os
 from contextlib import ExitStack
 
 import pytest
 from django.conf import settings
+from django.db.models.signals import class_prepared
+from django.dispatch import receiver
+from django_fsm import FSMFieldMixin
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
@@ -17,6 +21,20 @@ hypothesis_settings.load_profile("seeded")
 
 PASSES = {"sqlite", "postgresql"}
 SLOW_FIXTURES = {"running", "migrating"}
+
+
+@receiver(class_prepared)
+def forget_historical_fsm_fields(sender, **_):
+    """An FSM field hears of every later model, so each `migrate` would slow down the next."""
+    if sender.__module__ == "__fake__":
+        for field in sender._meta.local_fields:
+            if isinstance(field, FSMFieldMixin):
+                class_prepared.disconnect(field._collect_transitions)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from reading all modules and tests again and again."""
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks

@@ -35,6 +35,9 @@ FERNET = {
     "OPTIONS": {"keys": ["Zm9yIHRoZSB0ZXN0cyBhbG9uZSwgbm8gc2VjcmV0ISE="]},
 }
 
+#: By release. Migrating takes seconds, so each test process does it once.
+_migrated = {}
+
 
 class Accepting(DeliveryBackend):
     def deliver(self, scope, effect):
@@ -47,7 +50,7 @@ def configuration(codec, backend=f"{__name__}.Accepting", **delivery):
 
 def read_table(table):
     with connection.cursor() as cursor:
-        cursor.execute(f"SELECT * FROM {table} ORDER BY id")
+        cursor.execute(f"SELECT * FROM {table} ORDER BY 1")
         columns = [column[0] for column in cursor.description]
         return [dict(zip(columns, row, strict=True)) for row in cursor.fetchall()]
 
@@ -67,8 +70,15 @@ def load(release):
 
 
 def upgrade_from(release):
-    """Make the database as that release left it, and migrate it."""
-    stored = load(release)
+    """Fill the database with the release's rows, as the migrations leave them."""
+    if release not in _migrated:
+        _migrated[release] = _migrate(load(release))
+    else:
+        insert(_migrated[release])
+
+
+def _migrate(stored):
+    """Make the database as a release left it, migrate it, and return its rows."""
     migrations = {"statichart_timers": stored["migration"], CHARTS: stored.get("charts_migration")}
     try:
         for app, migration in migrations.items():
@@ -76,8 +86,10 @@ def upgrade_from(release):
             call_command("migrate", app, migration or "zero", verbosity=0)
         insert(stored["tables"])
     finally:
-        for app in migrations:
-            call_command("migrate", app, verbosity=0)
+        call_command("migrate", verbosity=0)
+    ours = [model for app in migrations for model in apps.get_app_config(app).get_models()]
+    tables = [*stored["tables"], *(model._meta.db_table for model in ours)]
+    return json.loads(json.dumps({table: read_table(table) for table in tables}, default=as_json))
 
 
 def insert(tables):

@@ -16,7 +16,20 @@ class Command(flush.Command):
         tables = connection.introspection.django_table_names(
             only_existing=True, include_views=False
         )
+        tables = sorted({*tables} - KEPT)
+        if connection.vendor == "postgresql" and not reset_sequences:
+            tables = written_to(connection, tables)  # each TRUNCATE makes new files
         statements = connection.ops.sql_flush(
-            no_style(), sorted({*tables} - KEPT), reset_sequences=reset_sequences
+            no_style(), tables, reset_sequences=reset_sequences, allow_cascade=True
         )
         connection.ops.execute_sql_flush(statements)
+
+
+def written_to(connection, tables):
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT name FROM unnest(%s::text[]) AS name "
+            "WHERE pg_relation_size(quote_ident(name)) > 0",
+            [tables],
+        )
+        return [name for (name,) in cursor.fetchall()]
