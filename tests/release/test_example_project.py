@@ -28,14 +28,15 @@ def manage(*arguments, url="sqlite://:memory:"):
     return done.stdout
 
 
-@pytest.mark.parametrize("app", ["billing", "fulfilment", "support"])
-def test_an_app_passes_its_tests(db, app):
+def test_each_app_passes_its_tests(db):
     options = {}
     if connection.vendor == "postgresql":
-        options["url"] = (
-            "postgresql://{USER}@{HOST}:{PORT}/".format(**connection.settings_dict) + app
+        options["url"] = "postgresql://{USER}@{HOST}:{PORT}/example".format_map(
+            connection.settings_dict
         )
-    assert re.search(r"Ran [1-9]", manage("test", f"example_project.{app}", **options))
+    output = manage("test", "example_project", "--verbosity=2", **options)
+    apps = set(re.findall(r"\(example_project\.(\w+)\.tests\.", output))
+    assert apps >= {"billing", "fulfilment", "support"}
 
 
 @pytest.mark.once

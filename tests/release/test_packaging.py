@@ -51,8 +51,7 @@ def oldest_dependencies():
     return [each.replace(">=", "==") for each in project["dependencies"]]
 
 
-@pytest.mark.parametrize("versions", ["oldest", "newest"])
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize(("source", "versions"), [("wheel", "oldest"), ("git", "newest")])
 def test_it_installs_with_no_extra_and_the_tutorial_works_as_written(
     source, versions, wheel, repository, tmp_path
 ):

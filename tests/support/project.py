@@ -2,15 +2,31 @@
 
 An example that starts with a comment such as `# settings.py` or `# shop/models.py` is appended to
 that file. The others are run in order, as one script, once the project has been migrated.
+The system checks must have nothing to report.
 """
 
 import os
 import re
 import sys
 
+from django.core.management import call_command
+
 from .processes import ROOT, output_of
 
 README = ROOT / "README.md"
+
+# All in one process, since starting Django takes longer than any of these steps.
+MIGRATE_AND_RUN = """
+import django, importlib
+from django.core.management import call_command
+
+django.setup()
+call_command("check", fail_level="DEBUG")
+call_command("makemigrations", "shop")
+importlib.invalidate_caches()
+call_command("migrate", skip_checks=False)
+import script
+"""
 
 
 def examples(page):
@@ -29,10 +45,10 @@ class Project:
 
     def __init__(self, folder):
         self.folder = folder
-        self.env = {**os.environ, "DJANGO_SETTINGS_MODULE": ""}
-        self.run("-m", "django", "startproject", "mysite", ".")
-        self.env["DJANGO_SETTINGS_MODULE"] = "mysite.settings"
-        self.manage("startapp", "shop")
+        self.env = {**os.environ, "DJANGO_SETTINGS_MODULE": "mysite.settings"}
+        call_command("startproject", "mysite", folder)
+        (folder / "shop").mkdir()
+        call_command("startapp", "shop", folder / "shop")
         self.append("settings.py", "INSTALLED_APPS += ['shop']")
         self.append("settings.py", dict(examples(README))["settings.py"])
 
@@ -46,15 +62,10 @@ class Project:
         for file, code in examples(page):
             if (page, file) != (README, "settings.py"):
                 self.append(file or "script.py", code)
-        self.manage("makemigrations", "shop")
-        self.manage("migrate")
-        if (self.folder / "script.py").exists():
-            self.run("-c", "import django; django.setup(); import script")
+        self.append("script.py", "")
+        self.run("-c", MIGRATE_AND_RUN)
         if "def test" in (self.folder / "shop/tests.py").read_text():
             self.run("-m", "pytest", "shop/tests.py")
-
-    def manage(self, *arguments):
-        return self.run("manage.py", *arguments)
 
     def run(self, *arguments):
         return output_of([sys.executable, *arguments], self.folder, self.env)
