@@ -5,6 +5,8 @@ BIN = $(VENV)/bin
 DATABASES ?= sqlite postgresql
 # How many test processes run side by side. "logical" is one for each core, and 0 suits a debugger.
 WORKERS ?= logical
+# The path of uv, to install with that instead of pip.
+UV ?=
 
 # The tests start hundreds of processes. Without cached bytecode each would compile the project.
 unexport PYTHONDONTWRITEBYTECODE
@@ -56,9 +58,10 @@ docs: $(VENV)/.docs
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs docs/_build
 
 $(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+	$(if $(UV),$(UV) venv --quiet --seed --python $(PYTHON),$(PYTHON) -m venv) $(VENV)
 
 # One stamp file per extra. PINS narrows versions: PINS="'django==5.2.*'".
 $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]" $(PINS)
+	$(if $(UV),$(UV) pip install --python $(BIN)/python,$(BIN)/python -m pip install) \
+		--quiet --editable ".[$*]" $(PINS)
 	touch $@

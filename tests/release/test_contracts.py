@@ -13,6 +13,8 @@ from tests.apps.core.models import Device
 from tests.support.sql import sql
 from tests.support.timers import in_thread
 
+pytestmark = pytest.mark.pairing
+
 
 @pytest.mark.sqlite
 def test_django_q2_picks_its_stock_brokers_in_the_order_that_ours_assumes():

@@ -6,7 +6,7 @@ from django.db.transaction import TransactionManagementError
 
 from tests.apps.core.models import Device
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.pairing, pytest.mark.django_db(transaction=True)]
 
 
 @pytest.fixture

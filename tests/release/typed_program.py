@@ -1,18 +1,9 @@
-"""What a user's type checker sees."""
+"""What a user's type checker sees. `make lint` checks this file, and nothing runs it."""
 
-import subprocess
-import sys
-
-import pytest
-
-from tests.support.processes import ROOT
-
-pytestmark = [pytest.mark.once, pytest.mark.slow]
-
-PROGRAM = """
 from typing import assert_type
 
 from django.db.models import F
+
 from statichart_timers import current_timer
 from statichart_timers.models import HostTimers, TimerJob, TimerManager, TimerQuerySet
 
@@ -27,11 +18,3 @@ def use(timers: HostTimers, some: TimerQuerySet, manager: TimerManager) -> None:
     assert_type(timers.arm("b", after="1h"), TimerJob)
     assert_type(some.overdue().first(), TimerJob | None)
     some.annotate(kind=F("event")).pending().values_list("kind")
-"""
-
-
-def test_the_manager_the_queryset_and_current_timer_give_timer_jobs(tmp_path):
-    (program := tmp_path / "program.py").write_text(PROGRAM)
-    command = [sys.executable, "-m", "mypy", program]
-    checked = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-    assert checked.returncode == 0, checked.stdout
