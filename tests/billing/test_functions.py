@@ -9,7 +9,7 @@ from statichart_timers import InvalidTimer, timer_function
 from statichart_timers.models import TimerJob
 from tests.apps.plans.functions import nudge
 from tests.apps.plans.models import Plan
-from tests.support.timers import fresh, wait_for_state
+from tests.support.timers import fresh
 
 from .entries import entries, january
 
@@ -52,13 +52,6 @@ def test_it_keeps_apart_from_a_hosts_own_timers_and_backend(clock, plan):
     assert (entries(), nudge.cancel(plan), TimerJob.objects.pending().count()) == (["nudge"], 0, 1)
 
 
-def test_it_has_retries_a_failure_step_and_series(clock, user):
-    nudge.arm(user, every="1d", data=[["throw"]])
-    assert [job.state for job in clock.advance("25h")] == ["retryable", "failed", "delivered"]
-    assert entries("detail") == [["first", "RuntimeError"]]
-    assert (nudge.due_at(user), nudge.cancel(user)) == (january(9), 1)
-
-
 def test_it_can_be_paused_and_moved(clock):
     async_to_sync(nudge.aarm)("key", after="1h")
     assert [nudge.suspend("key"), nudge.reschedule("key", by="1h"), nudge.resume("key")] == [1] * 3
@@ -78,12 +71,12 @@ def test_a_stored_name_leads_only_to_a_decorated_function(clock, user, name):
     assert f"There is no @timer_function {name!r}" in fresh(job).last_error
 
 
-def test_a_new_worker_finds_it_by_its_path_or_its_name(start_cluster):
+def test_a_new_worker_finds_it_by_its_path_or_its_name(transactional_db, start_command):
     from tests.apps.plans.timers import rebuild
 
-    start_cluster()
     for function in (nudge, rebuild):
-        wait_for_state(function.arm("key", after="0s"), "delivered")
+        function.arm("key", after="0s")
+    assert start_command("timers_fire").wait() == 0
     assert entries() == ["nudge", "rebuild"]
 
 

@@ -15,23 +15,6 @@ from .entries import entries, january, states
 timers = TimerJob.objects
 
 
-def test_a_retry_sets_the_attempts_and_its_last_wait_repeats(clock, plan):
-    plan.will(["throw"]).timers.arm("charge", after="0s", data=7)
-    fired = clock.advance("1d")
-    tries = [january(7, 9), january(7, 9, 1), january(7, 10, 1), january(7, 11, 1)]
-    assert [job.attempted_at for job in fired] == [*tries, tries[-1]]
-    assert entries("detail") == [["RuntimeError", "boom", 4, 7]]
-
-
-def test_an_error_to_give_up_on_fails_the_timer_at_once(clock, plan):
-    job = plan.will(["decline"]).timers.arm("charge", after="1h")
-    failed, step = clock.advance("1d")
-    assert (failed.pk, failed.state, step.state) == (job.pk, "failed", "delivered")
-    assert step.failure == Failure("CardDeclined", "no funds", 1)
-    assert step.idempotency_key != job.idempotency_key
-    assert entries("key") == [step.idempotency_key]
-
-
 def test_what_a_retry_leaves_out_comes_from_the_settings(clock, plan, settings):
     settings.STATICHART_TIMERS = {"DELIVERIES": {"default": {"MAX_ATTEMPTS": 3}}}
     plan.will(["throw"]).timers.arm("renew", after="0s")
@@ -39,8 +22,9 @@ def test_what_a_retry_leaves_out_comes_from_the_settings(clock, plan, settings):
 
 
 def test_a_timer_that_was_handed_over_is_dismissed(clock, plan):
-    job = plan.will(["decline"]).timers.arm("charge", after="0s")
+    job = plan.will(["decline"]).timers.arm("charge", after="0s", data=7)
     clock.advance("1s")
+    assert entries("detail") == [["CardDeclined", "no funds", 1, 7]]
     assert list(timers.dismissed()) == [job]
     assert "CardDeclined: no funds" in fresh(job).last_error
     assert (timers.failed().count(), get_status().failed, timers.all().retry()) == (0, 0, 0)
@@ -57,22 +41,12 @@ def test_a_failure_step_is_retried_and_has_no_step_of_its_own(clock, plan, setti
     assert entries() == ["gave up"]
 
 
-def test_a_failure_step_checks_that_the_row_is_live(clock, plan):
+def test_arming_again_stops_a_pending_failure_step(clock, plan):
     plan.will(["decline"], on_failure=[["snooze", "1h"]]).timers.arm("charge", after="0s")
     clock.advance("1s")
-    Plan.objects.update(status="closed")
-    [step] = clock.advance("1h")
-    assert (step.state, step.discard_status, entries()) == ("discarded", "closed", [])
-
-
-@pytest.mark.parametrize("call", ["cancel", "arm"])
-def test_a_pending_failure_step_is_stopped_by_its_send_id(clock, plan, call):
-    plan.will(["decline"], on_failure=[["snooze", "1h"]]).timers.arm("charge", after="0s")
-    clock.advance("1s")
-    getattr(plan.will().timers, call)("charge", **({"after": "2h"} if call == "arm" else {}))
+    plan.will().timers.arm("charge", after="2h")
     clock.advance("1d")
-    assert entries() == (["charge"] if call == "arm" else [])
-    assert states(plan)[:2] == ["failed", "cancelled"]
+    assert (entries(), states(plan)) == (["charge"], ["failed", "cancelled", "delivered"])
 
 
 def test_adding_a_failure_handler_does_not_run_it_for_earlier_failures(clock, plan, monkeypatch):

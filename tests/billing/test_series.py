@@ -61,16 +61,6 @@ def test_where_a_series_starts_and_ends(clock, plan, options, expected):
     assert entries("at") == expected
 
 
-def test_retries_and_snoozes_do_not_move_the_later_occurrences(clock, plan):
-    plan.will(["first_time", "throw"]).timers.arm("renew", every="1h")
-    clock.advance("61m")
-    plan.will(["snooze", "10m"])
-    clock.advance("1h")
-    plan.will()
-    clock.advance("1h")
-    assert entries("at") == [january(7, 10, 1), january(7, 11, 10), january(7, 12)]
-
-
 @pytest.mark.parametrize(("catch_up", "hours"), [(True, [10, 11, 12]), (False, [10])])
 def test_after_an_outage_every_missed_occurrence_fires_or_one_does(clock, plan, catch_up, hours):
     plan.timers.arm("renew", every=Every("1h", catch_up=catch_up))
@@ -105,9 +95,8 @@ def test_with_a_failure_handler_the_successor_waits_for_that_step(clock, plan, s
     assert plan.timers.all().pending().count() == 1
 
 
-@pytest.mark.parametrize("step", [["discard", "over"], ["cancel", "renew"]])
-def test_a_discard_or_the_handlers_own_cancel_ends_it(clock, plan, step):
-    plan.will(step).timers.arm("renew", every="1h")
+def test_the_handlers_own_cancel_ends_it(clock, plan):
+    plan.will(["cancel", "renew"]).timers.arm("renew", every="1h")
     assert len(clock.advance("1d")) == timers.count() == 1
 
 

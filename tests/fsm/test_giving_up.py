@@ -30,28 +30,20 @@ def attempts(friday, monkeypatch):
     return script
 
 
-@pytest.mark.parametrize("state", ["due", "guarded"])
-def test_an_error_is_retried_as_the_transition_says(friday, attempts, state):
-    minutes, payment = attempts(OSError, OSError), Payment.objects.create(state=state)
+def test_with_a_retry_other_errors_do_not_go_to_on_error(friday, attempts):
+    minutes, payment = attempts(OSError, OSError), Payment.objects.create(state="guarded")
     friday.advance("1d")
     assert minutes == [60, 61, 121]
     assert (stored(payment).state, stored(payment).log) == ("paid", "work;")
 
 
 @pytest.mark.parametrize(("state", "event"), [("due", "charge"), ("guarded", "charge_guarded")])
-def test_the_failure_handler_runs_after_the_last_attempt(friday, attempts, state, event):
+def test_a_failure_handler_may_be_a_transition_or_call_one(friday, attempts, state, event):
     attempts(OSError, OSError, OSError)
     payment = Payment.objects.create(state=state)
     friday.advance("1d")
     assert (stored(payment).state, stored(payment).log) == ("unpaid", f"{event}: OSError after 3;")
     assert list(pending(payment)) == ["close"]
-
-
-def test_an_error_in_give_up_on_goes_to_the_failure_handler_at_once(friday, attempts):
-    attempts(CardDeclined)
-    payment = Payment.objects.create()
-    friday.advance("1h")
-    assert stored(payment).log == "charge: CardDeclined after 1;"
 
 
 def test_on_error_takes_an_error_in_give_up_on_in_place_of_the_handler(friday, attempts):

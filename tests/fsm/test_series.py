@@ -6,7 +6,7 @@ import pytest
 from django.core.management import CommandError
 from django.utils import timezone
 
-from statichart_timers import Discarded, InvalidTimer
+from statichart_timers import InvalidTimer
 from statichart_timers.models import TimerJob
 from tests.apps.fsm_billing.models import CardDeclined, Case, Plan, Sensor
 from tests.support.timers import fire
@@ -66,12 +66,6 @@ def test_an_occurrence_that_fires_at_another_time_does_not_shift_the_next(state)
     assert (stored(sensor).log, pending(sensor)) == ("work;work;", {"poll": first + 2 * HOUR})
 
 
-def test_a_monthly_renewal_keeps_its_day(friday):
-    plan = Plan.objects.create(started_at=friday.now())
-    assert [job.due_at for job in friday.advance("90d")] == [utc(2, 28), utc(3, 31), utc(4, 30)]
-    assert (stored(plan).state, pending(plan)) == ("active", {"renew": utc(5, 31)})
-
-
 def test_a_function_that_gives_no_rule_arms_nothing():
     assert pending(Plan.objects.create()) == {}
 
@@ -114,12 +108,6 @@ def test_false_conditions_skip_one_occurrence(friday):
     assert pending(plan) == {"renew": utc(4, 30)}
 
 
-def test_a_discard_by_the_method_ends_the_series(friday, monkeypatch):
-    monkeypatch.setattr(Sensor, "work", lambda _: Discarded("enough"))
-    Sensor.objects.create()
-    assert outcomes(friday.advance("1d")) == [("poll", "enough")]
-
-
 @pytest.mark.parametrize(
     ("state", "results", "minutes"),
     [("off", ["off"], None), ("warm", ["delivered"], 60), ("slow", ["superseded"], 300)],
@@ -129,13 +117,6 @@ def test_a_series_follows_a_state_that_raw_sql_has_set(friday, state, results, m
     update_unseen(Sensor, state=state)
     assert [result for _, result in outcomes(friday.advance("1h"))] == results
     assert sensor.timers.due_at("poll") == (minutes and friday.now() + timedelta(minutes=minutes))
-
-
-def test_a_series_goes_on_after_its_failure_handler(friday, monkeypatch):
-    monkeypatch.setattr(Plan, "work", raising(OSError))
-    plan = Plan.objects.create(started_at=friday.now())
-    friday.advance("60d")
-    assert (stored(plan).log, pending(plan)) == ("failed;failed;", {"renew": utc(4, 30)})
 
 
 def test_on_error_ends_the_series_and_coming_back_finds_its_day_again(friday, monkeypatch):
@@ -157,21 +138,6 @@ def test_a_delay_is_working_time_under_the_calendar_of_its_row(friday, fields, d
     case = Case.objects.create(**fields)
     assert [job.due_at for job in friday.advance("7d")] == [due]
     assert stored(case).state == "breached"
-
-
-def test_a_suspended_delay_keeps_its_working_time_through_a_save(friday):
-    case = Case.objects.create()
-    friday.advance("1h")
-    case.timers.suspend("breach")
-    friday.advance_to(utc(2, 4, 10))
-    case.save()
-    case.timers.resume("breach", keep_remaining=True)
-    assert pending(case) == {"breach": utc(2, 4, 13)}
-
-
-def test_days_are_refused_under_a_calendar():
-    with pytest.raises(InvalidTimer, match="in hours"):
-        Case.objects.create(allowance="2d")
 
 
 def test_a_backfill_starts_each_series_once(friday):

@@ -26,7 +26,7 @@ def sightings():
     return list(Sighting.objects.order_by("pk").values_list("what", "believed", "actual"))
 
 
-def test_one_cluster_serves_tenants_whose_rows_have_the_same_keys(acme, globex):
+def test_one_worker_serves_tenants_whose_rows_have_the_same_keys(acme, globex):
     for tenant in acme, globex:
         arm_order(tenant, data=tenant.schema_name)
         with tenant_context(tenant):
@@ -36,8 +36,7 @@ def test_one_cluster_serves_tenants_whose_rows_have_the_same_keys(acme, globex):
     assert TimerJob.objects.pending().count() == 4
     TimerJob.objects.all().make_due()
 
-    with Cluster().ready():
-        wait_until(lambda: TimerJob.objects.filter(state="delivered").count() == 4, timeout=60)
+    assert fire() == "Fired: 4 delivered.\n"
 
     for tenant, states in (acme, ("overdue", "escalated")), (globex, ("paid", "answered")):
         assert note_of(tenant) == f"{tenant} in {tenant}.test;"
@@ -164,7 +163,7 @@ def test_a_timeout_that_strikes_as_a_delivery_leaves_its_schema_does_not_stay_in
     assert (fresh(job).state, connection.schema_name) == ("retryable", "public")
 
 
-def test_a_cluster_keeps_series_failure_steps_and_functions_in_their_schemas(acme, globex):
+def test_series_failure_steps_and_functions_stay_in_their_schemas(acme, globex):
     for tenant in acme, globex:
         arm_order(tenant, "charge", every=Every("1s", times=2), delivery="hasty")
         with tenant_context(tenant):
@@ -174,8 +173,8 @@ def test_a_cluster_keeps_series_failure_steps_and_functions_in_their_schemas(acm
             tidy.arm("broken", after="0s", data="fail")
     tidy.arm("catalogue", after="0s")
 
-    with Cluster().ready():
-        wait_until(lambda: not TimerJob.objects.filter(finished_at=None).exists(), timeout=60)
+    with TimerClock(raise_errors=False) as clock:
+        clock.advance("1d")
 
     expected = [("tidy catalogue", "public")]
     for schema in "acme", "globex":

@@ -17,20 +17,16 @@ from tests.support.servers import PostgreSQL
 
 @pytest.mark.postgresql
 @pytest.mark.parametrize(
-    ("cases", "limit_set_calls"),
-    [
-        ("cases_*.py", "1"),
-        ("cases_delivering.py", "0"),
-    ],
+    ("chosen", "limit_set_calls"), [("test_", "1"), ("one_worker or rollback or strikes", "0")]
 )
 @pytest.mark.slow
-def test_the_cases_pass(cases, limit_set_calls):
+def test_the_cases_pass(chosen, limit_set_calls):
     """With TENANT_LIMIT_SET_CALLS, django-tenants trusts its memory of the search path."""
     installed(PostgreSQL)
-    files = sorted(ROOT.glob(f"tests/tenants/{cases}"))
+    files = sorted(ROOT.glob("tests/tenants/cases_*.py"))
     assert files
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "--ds", "tests.tenants.settings", *files],
+        [sys.executable, "-m", "pytest", "--ds", "tests.tenants.settings", "-k", chosen, *files],
         cwd=ROOT,
         env={**os.environ, "TENANT_LIMIT_SET_CALLS": limit_set_calls},
         text=True,

@@ -30,8 +30,6 @@ class Scripted(TimedFSM, models.Model):
         abstract = True
 
     def work(self):
-        if "declined" in self.log:
-            raise CardDeclined
         self.log += "work;"
 
 
@@ -88,11 +86,6 @@ class Plan(Scripted):
     def renew(self):
         return self.work()
 
-    @failure_handler("renew")
-    def note_failure(self, event, failure):
-        self.log += "failed;"
-        self.save()
-
     @transition(field=state, source="past_due", target="active")
     def reactivate(self):
         pass
@@ -111,7 +104,6 @@ class Sensor(Scripted):
     @transition(field=state, source="delayed", custom={"after": "10m", "every": "1h"})
     @transition(field=state, source="dated", custom={"at": "started_at", "every": "1h"})
     @transition(field=state, source="limited", custom={"every": Every("1h", times=2)})
-    @transition(field=state, source="fast", target="fast", custom={"every": Every("0.2s", times=3)})
     @transition(field=state, source="cron", custom={"every": Cron("0 9 * * *", tz="UTC")})
     @transition(field=state, source="office", custom={"every": "6h", "calendar": OFFICE})
     def poll(self):

@@ -1,13 +1,18 @@
 from django.db import models
 from django.utils import timezone
+from django_fsm import FSMField, transition
 
-from statichart_timers import Retry
+from statichart_timers import Retry, current_timer
+from statichart_timers.contrib.fsm import TimedFSM
 from statichart_timers.models import TimerHost, failure_handler, timer_handler
 from tests.apps.core.script import ScriptDelivery
 
 
 class CardDeclined(Exception):
     pass
+
+
+CHARGE = Retry(4, backoff=["1m", "1h"], give_up_on=CardDeclined)
 
 
 class Entry(models.Model):
@@ -40,7 +45,7 @@ class Plan(TimerHost, models.Model):
     def timer_status(self):
         return self.status
 
-    @timer_handler("charge", retry=Retry(4, backoff=["1m", "1h"], give_up_on=CardDeclined))
+    @timer_handler("charge", retry=CHARGE)
     @timer_handler("charge once", retry=Retry(attempts=1))
     @timer_handler("renew", retry=Retry(backoff="1m", give_up_on=CardDeclined))
     def handle(self, event):
@@ -58,3 +63,29 @@ class Plan(TimerHost, models.Model):
         self.on_event, self.on_failure = list(steps), list(on_failure)
         self.save()
         return self
+
+
+def timed_by(*keys):
+    return {"retry": CHARGE} | {key: lambda row, key=key: row.timing.get(key) for key in keys}
+
+
+class TimedPlan(TimedFSM, models.Model):
+    """A `Plan` whose "charge" is a timed transition. A test sets `timing` on the class."""
+
+    state = FSMField(default="new")
+    status = models.CharField(max_length=20, default="active")
+    on_event = models.JSONField(default=list)
+    on_failure = models.JSONField(default=list)
+
+    timing = None
+    timer_status, will = Plan.timer_status, Plan.will
+
+    @transition(field=state, source="once", custom=timed_by("after", "calendar"))
+    @transition(field=state, source="series", custom=timed_by("every", "calendar"))
+    def charge(self):
+        Entry.objects.create(kind="charge", key=current_timer().idempotency_key)
+        return Script().run(self.on_event)
+
+    @failure_handler("charge")
+    def give_up(self, event, failure):
+        return Plan.give_up(self, event, failure)
