@@ -105,7 +105,8 @@ def test_what_a_release_stored_opens_whole_and_runs_to_its_end_under_the_same_ke
     assert keys.items() >= {pk: t["idempotency_key"] for pk, t in before["timers"].items()}.items()
     assert len(set(keys.values())) == len(keys)
     delivered = [pk for pk, timer in timers.items() if timer["state"] == "delivered"]
-    fired = [(str(pk), key) for pk, key in firings(site) if str(pk) in delivered]
+    # A delivery that discards its timer commits too.
+    fired = [(str(pk), key) for pk, key in firings(site) if timers[str(pk)]["state"] != "discarded"]
     assert sorted(fired) == sorted((pk, keys[pk]) for pk in delivered)
 
 
