@@ -39,7 +39,8 @@ SHAPES = {
 FILL = """
     INSERT INTO statichart_timers_timerjob (
         scope, ordinal, send_id, event, queue, delivery, timeout, state, attempts, last_error,
-        created_at, due_at, run_at, attempted_at, finished_at, delay_ms, id_from_author, payload)
+        created_at, due_at, run_at, attempted_at, finished_at, delay_ms, id_from_author, payload,
+        kind)
     SELECT 'core.device:' || CASE WHEN n %% 10 = 5 AND state <> 'executing' THEN 1 ELSE n + 1 END,
         n, 'offline', 'offline', CASE WHEN n <= 100 THEN 'rare' ELSE 'timers' END,
         CASE WHEN n <= 100 THEN 'script' ELSE 'default' END, 60, state, tried::int,
@@ -47,7 +48,7 @@ FILL = """
         least(due, now()) - interval '30 minutes', due, due,
         CASE WHEN tried THEN least(due, now()) END,
         CASE WHEN state IN ('delivered', 'discarded', 'cancelled', 'failed') THEN due END,
-        0, true, %(payload)s
+        0, true, %(payload)s, 'handler'
     FROM generate_series(1, %(rows)s::int) AS n,
         LATERAL (SELECT n::float8 / %(rows)s AS x) AS position,
         LATERAL (SELECT

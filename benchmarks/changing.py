@@ -32,8 +32,9 @@ ROWS_PER_MACHINE = 10
 TIMERS = """
     INSERT INTO statichart_timers_timerjob (
         scope, ordinal, send_id, event, queue, delivery, created_at, due_at, run_at, delay_ms,
-        id_from_author, payload)
-    SELECT 'core.device:' || n, 1, event, event, 'timers', 'default', now(), due, due, 0, true, %s
+        id_from_author, payload, kind)
+    SELECT 'core.device:' || n, 1, event, event, 'timers', 'default', now(), due, due, 0, true, %s,
+        'handler'
     FROM generate_series(1, %s::int) AS n,
         LATERAL (SELECT CASE WHEN n %% 1000 = 1 THEN 'gone' ELSE 'offline' END AS event,
             now() + n * interval '1 second' AS due) AS timer

@@ -9,7 +9,6 @@ from django.utils import timezone
 from django_q.conf import Conf
 from django_q.models import OrmQ
 from django_q.signing import SignedPackage
-from django_q.tasks import async_task
 
 from tests.support.processes import Cluster
 from tests.support.servers import kill_all
@@ -57,22 +56,19 @@ def fetch_rate(q, tasks=200_000, seconds=5):
 
 
 def healing(kills=4):
-    """The most seconds from `kill -9` of idle processes until a timer and a task have run."""
-    ours, worst = Ours(), {}
+    """The most seconds from `kill -9` of every idle timer process until a timer has fired."""
+    ours, worst = Ours(), 0
     ours.reset()
-    keys = measures.targets(measures.some_keys(3 * kills))
     with _cluster({}) as cluster:
-        for name in ["workers", "monitor", "pusher"] * kills:
-            wait_until(lambda: len(cluster.workers) == settings.Q_CLUSTER["workers"])
+        for key in measures.targets(measures.some_keys(kills)):
+            wait_until(lambda: len(cluster.timer_processes) > settings.Q_CLUSTER["workers"])
             time.sleep(measures.chance.uniform(1, 2))
-            kill_all(cluster.workers if name == "workers" else [getattr(cluster, name)])
-            began, key = time.monotonic(), keys.pop()
+            kill_all(cluster.timer_processes)
+            began = time.monotonic()
             ours.schedule([key], delay=0)
-            async_task("math.floor", 1)
             wait_until(measures.hits().filter(pk=key).exists)
-            wait_until(lambda: not OrmQ.objects.exists())
-            worst[name] = max(worst.get(name, 0), time.monotonic() - began)
-    return worst
+            worst = max(worst, time.monotonic() - began)
+    return {"timer processes": worst}
 
 
 @contextmanager

@@ -26,8 +26,8 @@ def running_cluster(log=None):
 
 
 def kill_workers(log):
-    """`kill -9` each worker that the cluster has announced in its log file. Return their pids."""
-    pids = [int(pid) for pid in re.findall(r"ready for work at (\d+)", Path(log.name).read_text())]
+    """`kill -9` each timer process that the cluster has announced in its log. Return their pids."""
+    pids = [int(pid) for pid in re.findall(r"firing timers at (\d+)", Path(log.name).read_text())]
     for pid in pids:
         os.kill(pid, signal.SIGKILL)
     return pids

@@ -59,12 +59,17 @@ class Delivery:
 
     @cached_property
     def backend(self) -> DeliveryBackend:
-        backend: DeliveryBackend = _build(self._where, self._entry, needs=["deliver"])
+        backend = _build(self._where, self._entry, needs=["deliver"])
+        if not isinstance(backend, DeliveryBackend):
+            raise BadSetting(
+                f"{self._where}['BACKEND'] = {self._entry['BACKEND']!r} is not a DeliveryBackend.",
+                "Make it a subclass of statichart_timers.DeliveryBackend.",
+            )
         return backend
 
     @cached_property
-    def function_backend(self) -> DeliveryBackend:
-        """Timer functions need `ModelDelivery`. A subclass of it, such as a traced one, is kept."""
+    def model_backend(self) -> DeliveryBackend:
+        """Most kinds of timer need `ModelDelivery`. A subclass, such as a traced one, is kept."""
         model_delivery = import_string(DELIVERY_DEFAULTS["BACKEND"])
         backend: DeliveryBackend = (
             self.backend if isinstance(self.backend, model_delivery) else model_delivery()
@@ -74,7 +79,7 @@ class Delivery:
     @cached_property
     def grace(self) -> timedelta:
         with _reading(f"the backend of {self._where}", example="grace = '60s'"):
-            return parse_duration(getattr(self.backend, "grace", None) or "0s", field="grace")
+            return parse_duration(self.backend.grace or "0s", field="grace")
 
     @cached_property
     def backoff(self) -> Callable[[int], timedelta]:

@@ -71,7 +71,7 @@ class TimerFunction(Generic[_Target]):
         """
         if "send_id" in options:
             raise InvalidTimer("send_id cannot be given: a function has one timer for each target.")
-        return self._timers(target)._arm_function(self.name, self._send_id, **options)
+        return self._timers(target)._arm_kind("function", self.name, self._send_id, **options)
 
     def cancel(self, target: _Target) -> int:
         """Cancel the target's pending timer, and return 1, or 0 if it has none."""

@@ -1,11 +1,13 @@
 from django.apps import AppConfig
+from django.apps import apps as installed_apps
+from django.apps.registry import Apps
 from django.db import connections, router
 from django.db.backends.signals import connection_created
-from django.db.migrations.loader import MigrationLoader
+from django.db.models import Model
 from django.db.models.signals import post_migrate
 from django.utils.translation import gettext_lazy as _
 
-from ._store import routines
+from ._store.postgresql import routines
 
 __all__ = ["StatichartTimersConfig"]
 
@@ -24,10 +26,19 @@ class StatichartTimersConfig(AppConfig):
 
         follow_model_renames(self)
         connection_created.connect(teach_sqlite)
-        post_migrate.connect(self._install_without_migrations, sender=self)
+        post_migrate.connect(self._install_routines, sender=self)
 
-    def _install_without_migrations(self, *, using: str, **_: object) -> None:
-        """A test database that is built straight from the models needs the routines too."""
-        module, _explicit = MigrationLoader.migrations_module(self.label)
-        if module is None and router.allow_migrate_model(using, self.get_model("TimerJob")):
-            routines.install_all(connections[using])
+    def _install_routines(self, *, using: str, apps: Apps = installed_apps, **_: object) -> None:
+        """After each `migrate`, unless that has left our table at an earlier migration."""
+        today = self.get_model("TimerJob")
+        migrated = apps.all_models[self.label].get("timerjob")
+        if (
+            migrated
+            and _columns(migrated) == _columns(today)
+            and router.allow_migrate_model(using, today)
+        ):
+            routines.install(connections[using])
+
+
+def _columns(model: type[Model]) -> set[str]:
+    return {field.name for field in model._meta.fields}

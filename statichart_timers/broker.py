@@ -8,7 +8,7 @@ from typing import Any
 from django.utils.module_loading import import_string
 from django_q.conf import Conf
 
-from ._cluster.guard import extend_guards_of
+from ._cluster.guard import extend_guards
 
 __all__ = ["TimerBroker", "TimerBrokerMixin"]
 
@@ -16,12 +16,10 @@ __all__ = ["TimerBroker", "TimerBrokerMixin"]
 class TimerBrokerMixin:
     """Adds timers to a broker class: `class MyBroker(TimerBrokerMixin, SomeBroker)`."""
 
-    def dequeue(self) -> Any:
-        """Fetch the project's own tasks from the next base class. Timers do not come this way."""
-        return super().dequeue()  # type: ignore[misc]
+    _fires_timers = True
 
 
-extend_guards_of(TimerBrokerMixin)
+extend_guards()
 
 
 def _stock_broker() -> Any:

@@ -11,6 +11,7 @@ from ._conf import config
 from ._core.states import PENDING, READY
 from ._operating.figures import Wait, counted_as, longest_waits
 from ._store import clock, store_for
+from ._store.base import Lane
 from .models import TimerJob, TimerQuerySet
 from .models._states import State
 
@@ -54,13 +55,17 @@ def get_status(timers: TimerQuerySet | None = None) -> Status:
     # Each alternative is the condition of an index, so delivered timers need not be read.
     counted = timers.filter(counted_as("pending") | counted_as("executing") | counted_as("failed"))
     now = store_for(timers.db).now()
-    groups = counted.values_list("queue", "state").annotate(
+    groups = counted.values_list("state", *Lane._fields).annotate(
         count=Count("*"), due=Count("run_at", filter=Q(run_at__lte=now))
     )
-    for queue, state, count, due in groups:
-        counts[queue][state] = count
-        counts[queue]["overdue"] += due if state in READY else 0
-    waits = longest_waits(timers, [queue for queue in counts if counts[queue]["overdue"]], now)
+    overdue = set()
+    for state, *columns, count, due in groups:
+        lane = Lane(*columns)
+        counts[lane.queue][state] += count
+        if due and state in READY:
+            counts[lane.queue]["overdue"] += due
+            overdue.add(lane)
+    waits = longest_waits(timers, overdue, now)
 
     total = _figures(sum(counts.values(), Counter()), min(waits.values(), default=None), now)
     queues = {queue: _figures(counts[queue], waits.get(queue), now) for queue in sorted(counts)}

@@ -12,8 +12,8 @@ from ._core.errors import InvalidTimer
 from ._store import clock, store_for
 from ._store.base import Sweep, TimerFilter
 from ._worker.attempt import fire
-from ._worker.batch import batch_sizes
-from ._worker.deliver import Attempt
+from ._worker.runners import Attempt, BatchSizes
+from ._worker.seats import Seat
 from .models import TimerJob, TimerManager
 
 __all__ = ["TimerClock"]
@@ -106,22 +106,22 @@ class TimerClock:
         return fired
 
     def _attempts_until(self, target: datetime) -> Iterator[Attempt]:
+        seat = Seat.alone()
         while True:
             store = store_for(self._timers.db)
-            heads = store.upcoming(TimerFilter(), (target - self._utc).total_seconds(), most=1)
+            heads = store.upcoming(TimerFilter(), (target - self._utc).total_seconds())
             if not heads:
                 return
-            head = min(heads, key=lambda each: (each.seconds, each.id))
+            head = min(heads, key=lambda each: (each.seconds, each.position[1]))
+            job_id = head.position[1]
             if head.seconds > 0:
                 run_at = self._timers.values_list("run_at", flat=True)
-                self._move(clock.to_utc(run_at.get(pk=head.id)))
-            sweep = Sweep(
-                TimerFilter(), head.queue, (head.position, head.id), batch_sizes=batch_sizes()
-            )
+                self._move(clock.to_utc(run_at.get(pk=job_id)))
+            sweep = Sweep(TimerFilter(), head.lane, head.position)
             with store.firing() as allowed:
-                attempts = fire(store, sweep, should_continue=lambda: False) if allowed else []
+                attempts = fire(store, sweep, seat, BatchSizes(), lambda: False) if allowed else []
             if not attempts:
-                raise RuntimeError(f"Timer {head.id} is due, and another process holds it.")
+                raise RuntimeError(f"Timer {job_id} is due, and another process holds it.")
             yield from (attempt for attempt in attempts if not attempt.was_handed_back)
 
     @property

@@ -99,6 +99,13 @@ def _take_turns(request, tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _patient_with_locked_rows(monkeypatch):
+    """Races are staged while a delivery waits for its row, and a busy machine takes its time."""
+    monkeypatch.setattr("statichart_timers._kinds.rows.LOCK_WAIT", 30)
+    monkeypatch.setattr("statichart_timers._kinds.rows.NO_WAIT_FOR", 0)
+
+
 def installed(server):
     if not server.is_installed():
         pytest.skip(f"{server.program} is not installed")

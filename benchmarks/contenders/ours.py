@@ -81,9 +81,10 @@ class OursAmongMillions(Ours):
                 f"""
                 INSERT INTO {self.tables[0]} (
                     scope, ordinal, send_id, event, queue, delivery, delay_ms, id_from_author,
-                    payload, state, created_at, due_at, run_at, finished_at)
+                    kind, payload, state, created_at, due_at, run_at, finished_at)
                 SELECT 'work.target:' || n / 2, 2 + n %% 2, 'other', 'other', 'timers', 'plain', 0,
-                    true, %s, CASE n %% 2 WHEN 0 THEN 'scheduled' ELSE 'delivered' END, now(),
+                    true, 'handler', %s,
+                    CASE n %% 2 WHEN 0 THEN 'scheduled' ELSE 'delivered' END, now(),
                     due, due, CASE n %% 2 WHEN 1 THEN due END
                 FROM generate_series(0, %s) AS n, LATERAL (SELECT now() + interval '1 day'
                     * CASE n %% 2 WHEN 0 THEN 1 + n / 1e5 ELSE -n / 1e6 END AS due) AS timer

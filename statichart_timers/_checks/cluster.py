@@ -11,11 +11,11 @@ from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
 from django.utils.module_loading import import_string
 
-from .._cluster.poll_setting import poll_seconds
+from .._cluster.settings import poll_seconds
 from .._conf import BadSetting, config
 
 _BROKER = "statichart_timers.broker.TimerBroker"
-_OUR_KEYS = ("timer_queues", "timer_database", "timer_liveness_file", "timer_poll")
+_OUR_KEYS = ("timer_queues", "timer_database", "timer_liveness_file", "timer_poll", "timer_workers")
 _STOCK_BROKERS = ("orm", "redis", "django_redis", "mongo", "sqs", "iron_mq")
 
 
@@ -52,8 +52,7 @@ def _fires_timers(cluster: dict[str, Any]) -> bool:
     if not path or path == _BROKER:  # importing ours needs the client library of the stock one
         return bool(path)
     with suppress(ImportError):
-        broker = import_string(path)
-        return any(base.__name__ == "TimerBrokerMixin" for base in getattr(broker, "__mro__", ()))
+        return bool(getattr(import_string(path), "_fires_timers", False))
     return False
 
 
@@ -76,6 +75,12 @@ def _keys(where: str, cluster: dict[str, Any]) -> Iterator[CheckMessage]:
         yield error(
             f"['timer_database'] is {cluster['timer_database']!r}, which is not in DATABASES.",
             f"Use one of {list(settings.DATABASES)}, or leave it out.",
+        )
+    workers = cluster.get("timer_workers")
+    if workers is not None and (type(workers) is not int or workers < 1):
+        yield error(
+            f"['timer_workers'] is {workers!r}, and not a number from 1 up.",
+            "For example: 'timer_workers': 2",
         )
     try:
         poll_seconds(cluster.get("timer_poll"))

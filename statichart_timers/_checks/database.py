@@ -34,16 +34,6 @@ def check_databases(**_: object) -> list[CheckMessage]:
             messages += _postgresql(alias, options)
         elif not connection.is_in_memory_db():  # type: ignore[attr-defined]
             messages += _sqlite(alias, options)
-    for alias in connections:
-        if connections.settings[alias].get("OPTIONS", {}).get("pool"):
-            messages.append(
-                Warning(
-                    f"DATABASES[{alias!r}] uses psycopg's pool, which is unsafe across the forks "
-                    "of a qcluster.",
-                    hint="Turn it off for the cluster: 'pool': 'qcluster' not in sys.argv",
-                    id="statichart_timers.W005",
-                )
-            )
     return messages
 
 

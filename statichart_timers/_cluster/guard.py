@@ -1,86 +1,116 @@
-"""Our changes to django-q2's guard (its `Sentinel`), made before it starts any process."""
+"""Having django-q2's guard (its `Sentinel`) start, watch and stop the timer processes.
 
+Under `spawn`, a new process imports this module before Django is set up.
+"""
+
+import os
+import sys
 import time
 from typing import Any
 
-from django_q.cluster import Sentinel, get_mp_context
-from django_q.status import Stat
-from django_q.worker import worker
+from django.db import connections
+from django_q import cluster  # which sets Django up if it has to
+from django_q.conf import Conf
 
-from .locks import process_lock
-from .pusher import run_pusher
-from .queues import Activity, ResultQueue, StopFlag, TaskQueue
-from .worker import WorkerInbox
+from .._core.log import logger
+from .._worker.seats import Seat, Team
+from .process import RECYCLED, run_timer_process
+
+_LOOK_FOR_STOP_EVERY = 0.1
 
 
-def extend_guards_of(broker_class: type) -> None:
-    """Make each cluster fire timers if its broker is a `broker_class`. Others stay as they are.
+def extend_guards() -> None:
+    """Make each cluster fire timers if its broker is one of ours. Others stay as they are.
 
     A guard imports its broker's module just before it starts, and django-q2 has no hook there.
     """
-    stock_start = Sentinel.start
+    stock_start = cluster.Sentinel.start
 
     def start(sentinel: Any) -> None:
-        if isinstance(sentinel.broker, broker_class):
-            GuardExtension(sentinel).install()
-        stock_start(sentinel)
+        if not getattr(sentinel.broker, "_fires_timers", False):
+            return stock_start(sentinel)  # type: ignore[no-any-return]
+        stock_spawn = sentinel.spawn_process
 
-    Sentinel.start = start
+        def spawn(*arguments: Any) -> Any:
+            _close_connections()
+            return stock_spawn(*arguments)
+
+        sentinel.spawn_process = spawn
+        sentinel.stop_event = processes = TimerProcesses(sentinel.stop_event)
+        try:
+            stock_start(sentinel)
+        finally:
+            processes.stop()
+            processes.join()
+
+    cluster.Sentinel.start = start
 
 
-class GuardExtension:
-    def __init__(self, sentinel: Any) -> None:
-        self._sentinel = sentinel
-        self._stock_stop = sentinel.stop
-        self._tasks = TaskQueue(sentinel.pool_size)
-        self._stopping = StopFlag()
-        self._seats: list[Any] = [None] * sentinel.pool_size  # the worker process in each
+class TimerProcesses:
+    """It stands in for the guard's stop event, which the guard waits on once in each cycle."""
 
-    def install(self) -> None:
-        sentinel = self._sentinel
-        sentinel.task_queue = self._tasks
-        sentinel.result_queue = ResultQueue()
-        sentinel.event_out = self._stopping
-        sentinel.spawn_pusher = self._spawn_pusher
-        sentinel.spawn_worker = self._spawn_worker
-        sentinel.stop = self._stop
+    def __init__(self, stop_event: Any) -> None:
+        self.is_set, self.set = stop_event.is_set, stop_event.set
+        self._qcluster_pid = os.getppid()
+        # `qcluster --run-once` stops its guard at once, and tells it nothing else.
+        self._is_once = "--run-once" in sys.argv
+        size = 1 if self._is_once else (Conf.conf.get("timer_workers") or Conf.WORKERS) + 1
+        self._team = Team(size, cluster.get_mp_context())
+        self._processes: list[Any] = [None] * size
 
-    def _spawn_pusher(self) -> Any:
-        sentinel = self._sentinel
-        return sentinel.spawn_process(run_pusher, self._tasks, self._stopping, sentinel.broker)
+    def wait(self, timeout: float) -> bool:
+        """Return whether the cluster is to stop."""
+        self._replace_the_dead()
+        # The event's own `wait` goes by the wall clock, which can be set back.
+        deadline = time.monotonic() + timeout
+        while not self.is_set():
+            if os.getppid() != self._qcluster_pid:
+                self.set()  # `qcluster` was killed, and nobody else would ever stop its guard
+            elif (left := deadline - time.monotonic()) > 0:
+                time.sleep(min(left, _LOOK_FOR_STOP_EVERY))
+            else:
+                return False
+        self.stop()  # first, because django-q2's own stop can hang
+        return True
 
-    def _spawn_worker(self) -> None:
-        sentinel = self._sentinel
-        seat = next(n for n, process in enumerate(self._seats) if process not in sentinel.pool)
-        self._tasks.set_activity(seat, Activity.AWAY)
-        # The guard takes this value's lock in every cycle, so it must not die with the worker.
-        countdown = get_mp_context().Value("f", -1, lock=process_lock())
-        inbox = WorkerInbox(self._tasks, seat, self._stopping, countdown)
-        self._seats[seat] = sentinel.spawn_process(
-            worker, inbox, sentinel.result_queue, countdown, sentinel.timeout
+    def stop(self) -> None:
+        if not self._is_once:
+            self._team.stop()
+
+    def join(self) -> None:
+        for process in filter(None, self._processes):
+            process.join()
+
+    def _replace_the_dead(self) -> None:
+        for number, process in enumerate(self._processes):
+            if process is None or not (process.is_alive() or self._is_once):
+                self._processes[number] = self._start(number)
+                if process and process.exitcode != RECYCLED:
+                    logger.critical(
+                        "Replaced the timer process %d, which exited with %d.",
+                        *(process.pid, process.exitcode),
+                    )
+
+    def _start(self, number: int) -> Any:
+        self._team.vacate(number)
+        _close_connections()
+        process = cluster.get_mp_context().Process(
+            target=_run,
+            args=(self._team, number, self._is_once),
+            name=f"Timers-{number + 1}",
+            daemon=Conf.DAEMONIZE_WORKERS,
         )
+        process.start()
+        return process
 
-    def _stop(self) -> None:
-        """Finish the fetched tasks first, and go on replacing processes meanwhile.
 
-        django-q2 replaces none once it is stopping, so it hangs if its workers are recycled.
-        """
-        sentinel = self._sentinel
-        self._stopping.set()
-        while True:
-            for process in [*sentinel.pool, sentinel.monitor]:
-                if not process.is_alive():
-                    sentinel.reincarnate(process)
-            if not self._has_work():
-                break
-            Stat(sentinel).save()
-            time.sleep(0.05)
-        self._stock_stop()
+def _run(team: Team, number: int, once: bool) -> None:
+    run_timer_process(Seat(team, number), once)
 
-    def _has_work(self) -> bool:
-        return (
-            self._sentinel.pusher.is_alive()
-            # The count alone may include a task that was lost with a process.
-            or (not self._tasks.empty() and self._tasks.has_data())
-            or any(map(self._tasks.is_working, range(len(self._seats))))
-        )
+
+def _close_connections() -> None:
+    """A process must not inherit one. django-q2 leaves them open under `sync`, and any pool too."""
+    for connection in connections.all(initialized_only=True):
+        connection.close()
+        if connection.vendor == "postgresql":
+            connection.close_pool()  # type: ignore[attr-defined]

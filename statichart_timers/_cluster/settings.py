@@ -1,27 +1,19 @@
-"""Our keys of `Q_CLUSTER`, for the cluster that this process belongs to."""
+"""Our keys of `Q_CLUSTER`. The system checks use this too, so it imports no django-q2."""
 
 from typing import Any
 
-from django.db import router
-from django_q.conf import Conf
+from .._core.durations import parse_duration
+from .._worker.loop import POLL
 
-from .._store.base import TimerFilter
-from .._worker.loop import cluster_filter
-from ..models import TimerJob
-from .poll_setting import poll_seconds
+_SHORTEST, _LONGEST = 0.01, 60.0
 
 
-def database() -> str:
-    return Conf.conf.get("timer_database") or router.db_for_write(TimerJob)
-
-
-def timer_filter() -> TimerFilter:
-    return cluster_filter(Conf.conf.get("timer_queues"))
-
-
-def poll() -> float:
-    return poll_seconds(Conf.conf.get("timer_poll"))
-
-
-def liveness_file() -> Any:
-    return Conf.conf.get("timer_liveness_file")
+def poll_seconds(value: Any) -> float:
+    """A bare number is seconds, as in django-q2's own keys. A bad value raises `ValueError`."""
+    if value is None:
+        return POLL
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    seconds = float(value) if is_number else parse_duration(value).total_seconds()
+    if not _SHORTEST <= seconds <= _LONGEST:
+        raise ValueError(f"It must be between {_SHORTEST:g} and {_LONGEST:g} seconds.")
+    return seconds

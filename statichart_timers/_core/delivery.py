@@ -56,8 +56,8 @@ class SnoozeKeepingWrites(Snooze):
     __slots__ = ()
 
 
-class RunAlone(Snooze):
-    """Someone else has locked this member's row, and a batch never waits for one."""
+class RowIsLocked(Snooze):
+    """Someone else has locked the timer's row. The timer keeps its place, and is tried again."""
 
     __slots__ = ()
 
@@ -66,6 +66,15 @@ class RunAlone(Snooze):
 
 
 Answer = Delivered | Discarded | Snooze
+
+
+def as_answer(returned: object) -> Answer:
+    """What a handler or a function means by a value: returning is success."""
+    return returned if isinstance(returned, Discarded | Snooze) else Delivered()
+
+
+def keeps_writes(answer: object) -> bool:
+    return isinstance(answer, Delivered | Discarded | SnoozeKeepingWrites)
 
 
 class DeliveryBackend(ABC):
@@ -107,3 +116,7 @@ class DeliveryBackend(ABC):
         It runs as `deliver` does, in a timer of its own, and gives the same answers.
         """
         raise NotImplementedError(f"{type(self).__name__} has no deliver_failure().")
+
+    def _takes_batches(self, scope: str, event: str, database: str) -> bool:
+        """Whether it has a `_deliver_together` for the timers of this event and model."""
+        return False

@@ -12,6 +12,7 @@ from django.db import transaction
 from django.db.models import Case, CharField, Count, F, Value, When
 from django.utils.translation import gettext, ngettext
 
+from .._core.batches import batches
 from .._core.states import PRUNABLE
 from ..models import TimerQuerySet
 from ..models._changes import Change
@@ -74,9 +75,9 @@ def apply(
     timers = timers.filter(change.affected)
     # In firing order, so that no timer is let go ahead of an earlier one of its scope.
     ids = list(timers.order_by(change.order, "pk").values_list("pk", flat=True))
-    for start in range(0, len(ids), BATCH):
+    for some in batches(ids, BATCH):
         with transaction.atomic(timers.db):
-            batch = timers.filter(pk__in=ids[start : start + BATCH]).order_by("pk")
+            batch = timers.filter(pk__in=some).order_by("pk")
             # A cancel holds whatever becomes of its timer, and must not lock an executing one.
             if not change.noted_if_executing:
                 batch = batch.select_for_update(no_key=True)

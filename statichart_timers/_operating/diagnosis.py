@@ -119,6 +119,9 @@ def _wait(job: TimerJob) -> Iterator[str]:
         else:
             yield gettext("It is not due yet: it fires %(next)s.")
         return
+    if job.wait_until:
+        yield gettext("It is due, and waits for its row, which another transaction has locked.")
+        return
     if due(job) != job.due_at:
         yield gettext("It was made due ahead of its deadline.")
     yield gettext("It is due, and has waited %(waited)s for a worker.")

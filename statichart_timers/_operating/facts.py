@@ -9,11 +9,9 @@ from typing import Any
 
 from django.utils.translation import gettext
 
-from .._payload import envelope
+from .._kinds import kind_of
 from .._store import clock
 from ..models import TimerJob
-from ..models._extras import Extras
-from ..models._scopes import key_of_scope
 from .formatting import printable
 from .times import offset
 
@@ -29,7 +27,7 @@ def facts(job: TimerJob) -> list[tuple[str, str]]:
     """Labels and values."""
     timeout = gettext("%g s") % job.timeout if job.timeout else gettext("none")
     told = [
-        (gettext("function") if has_extra(job, "function") else _label("event"), job.event),
+        *kind_of(job).describe(job),
         *_extra_facts(job),
         *((_label(name), getattr(job, name)) for name in _NAMES),
         (_label("timeout"), timeout),
@@ -49,8 +47,8 @@ def moments(job: TimerJob) -> list[tuple[str, datetime]]:
 
 
 def has_extra(job: Any, part: str) -> bool:
-    """Whether it has a `"series"`, a `"failure"` or a `"function"`. This never raises."""
-    return bool((_extras(job).stored or {}).get(part))
+    """Whether it has a `"series"` or a `"failure"`. This never raises."""
+    return bool((job.extras or {}).get(part))
 
 
 def is_skipped_on_resume(job: TimerJob) -> bool:
@@ -60,17 +58,9 @@ def is_skipped_on_resume(job: TimerJob) -> bool:
     return offset(job, job.suspended_at) < offset(job, job.run_at) <= timedelta(0)
 
 
-def _extras(job: Any) -> Extras:
-    """`job._extras`, without a query for the whole payload."""
-    start = job.payload_start or b""  # SQLite gives NULL for a part of an empty payload
-    return Extras(None if envelope.is_version_1(start) else job.extras)
-
-
 def _extra_facts(job: TimerJob) -> Iterator[tuple[str, object]]:
-    extras = _extras(job)
+    extras = job._extras
     try:
-        if extras.is_function and (key := key_of_scope(job.event, job.scope)):
-            yield gettext("key"), key
         if failure := extras.failure:
             yield gettext("failure handed over"), f"{failure.error_type}: {failure.message[:500]}"
         if series := extras.series:
@@ -87,7 +77,7 @@ def _coming(job: Any) -> Iterator[tuple[str, datetime]]:
     if job.chain_id is None or job.finished_at or job.suspended_at:
         return
     try:
-        series = _extras(job).series
+        series = job._extras.series
         fires_at = max(clock.to_utc(job.now), clock.to_utc(job.run_at))
         for _ in range(_COMING):
             if not (series := series and series.following(fires_at)):

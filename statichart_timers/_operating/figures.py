@@ -13,6 +13,7 @@ from django.db.models.functions import Coalesce, Greatest
 
 from .._core.states import PENDING, READY
 from .._store import clock
+from .._store.base import Lane
 from ..models import TimerJob, TimerQuerySet
 from ..models._changes import CANCEL, FAILED
 from ..models._late_cancel import cancelled_late
@@ -48,14 +49,17 @@ def counted_as(name: str) -> Q:
 
 def ready(timers: TimerQuerySet) -> TimerQuerySet:
     """Those that fire once their `run_at` has come, in the order of their index."""
-    return timers.all()._uncancelled(*READY).order_by("queue", "run_at")
+    return timers.all()._uncancelled(*READY).order_by(*Lane._fields, "run_at")
 
 
-def ready_queues(timers: TimerQuerySet) -> Iterator[str]:
-    """The queues that hold a timer to fire, whether or not the settings still name them."""
-    names, name = ready(timers).values_list("queue", flat=True), ""
-    while name := names.filter(queue__gt=name).first() or "":
-        yield name
+def ready_lanes(timers: TimerQuerySet) -> Iterator[Lane]:
+    """The lanes that hold a timer to fire, whether or not the settings still name them."""
+    lanes = ready(timers).values_list(*Lane._fields)
+    found = lanes.first()
+    while found:
+        yield (lane := Lane(*found))
+        in_queue = lanes.filter(queue=lane.queue, delivery__gt=lane.delivery)
+        found = in_queue.first() or lanes.filter(queue__gt=lane.queue).first()
 
 
 def could_fire_at(job: TimerJob) -> datetime:
@@ -63,12 +67,13 @@ def could_fire_at(job: TimerJob) -> datetime:
     return max(map(clock.to_utc, (job.run_at, job.resumed_at or job.created_at)))
 
 
-def longest_waits(timers: TimerQuerySet, queues: Iterable[str], now: datetime) -> dict[str, Wait]:
-    """The longest wait in each queue that has one. Overdue timers are looked for in `queues`."""
-    waits = {}
-    for queue in queues:
-        if wait := _longest_overdue(ready(timers).filter(queue=queue, run_at__lte=now)):
-            waits[queue] = wait._replace(since=min(wait.since, now))
+def longest_waits(timers: TimerQuerySet, lanes: Iterable[Lane], now: datetime) -> dict[str, Wait]:
+    """The longest wait in each queue that has one. Overdue timers are looked for in `lanes`."""
+    waits: dict[str, Wait] = {}
+    for lane in lanes:
+        if wait := _longest_overdue(ready(timers).filter(**lane._asdict(), run_at__lte=now)):
+            wait = wait._replace(since=min(wait.since, now))
+            waits[lane.queue] = min(waits.get(lane.queue, wait), wait)
     # With no cluster left to rescue it, a dead worker's timer stays executing.
     running = timers.filter(state=State.EXECUTING, timeout__isnull=False).order_by()
     for pk, queue, began, timeout in running.values_list("pk", "queue", "attempted_at", "timeout"):

@@ -1,9 +1,10 @@
 """What `timers_check` finds, grouped. The kinds are public, since `--json` shows them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Model, QuerySet
+from django.utils.module_loading import import_string
 
 from .._core.overrides import is_overridden
 from ..models._handlers import handlers_of
@@ -11,6 +12,7 @@ from ..models._handlers import handlers_of
 #: For each kind: what is counted, and what is wrong with it.
 KINDS = {
     "no_alias": ("timer", "the delivery {name!r} is not in DELIVERIES"),
+    "no_kind": ("timer", "no installed app runs timers of the kind {name!r}"),
     "no_model": ("timer", "{model!r} is not an installed model with timers"),
     "no_tenant": ("timer", "{model} is not in the schema that the scope names"),
     "no_handler": ("timer", "{model} has no handler for {name!r}"),
@@ -22,6 +24,18 @@ KINDS = {
     "moved_state": ("row", "the state {name!r} of {model} has another parent or new children"),
     "unreadable_machine": ("row", "the chart or the stored machine of {model} does not load"),
 }
+
+
+class Group(NamedTuple):
+    """Timers that the same code would serve."""
+
+    start: str  # of their scopes, up to the key: "shop.order:"
+    delivery: str
+    event: str
+    kind: str
+    is_failure_step: bool
+    size: int
+    example: str  # a scope
 
 
 @dataclass
@@ -60,6 +74,9 @@ class Findings:
         first = Finding(kind, model, name, 0, example, summary)
         self._groups.setdefault((kind, model, name), first).count += count
 
+    def add_group(self, kind: str, group: Group, **details: Any) -> None:
+        self.add(kind, group.example, group.size, **details)
+
     def in_order(self) -> list[Finding]:
         kinds = list(KINDS)
         return sorted(self._groups.values(), key=lambda f: (kinds.index(f.kind), f.model, f.name))
@@ -72,6 +89,11 @@ class HostCheck:
         self.model: Any = model
         self.label = model._meta.label_lower
         self.findings = findings
+
+    @staticmethod
+    def of(model: Any, findings: Findings) -> "HostCheck":
+        check = import_string(model._timer_check) if model._timer_check else HostCheck
+        return check(model, findings)
 
     def check_event(self, event: str, example: str, count: int) -> None:
         """Report `count` pending timers, unless the model takes their event."""

@@ -3,9 +3,6 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.db.models import BinaryField
-from django.db.models.functions import Substr
-
 from .._core.states import READY
 from .._store import clock
 from ..models import TimerJob, TimerQuerySet
@@ -15,8 +12,7 @@ from .figures import LATE, could_fire_at
 
 def for_display(timers: TimerQuerySet) -> TimerQuerySet:
     """Without their payloads, and with the clock as `now`, which the functions below need."""
-    start = Substr("payload", 1, 8, output_field=BinaryField())  # it holds the format version
-    return timers.defer("payload").annotate(now=DatabaseNow(), payload_start=start)
+    return timers.defer("payload").annotate(now=DatabaseNow())
 
 
 def offset(job: Any, moment: datetime) -> timedelta:

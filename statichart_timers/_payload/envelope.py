@@ -3,8 +3,7 @@
 A header gives the format version and says whether a codec was applied, so that timers stored
 before a codec was switched on still open: `v1 plain:[...]` or `v1 codec:...`.
 
-Version 2 has the same body. It marks a timer that has `extras`, such as a series. Release 1.0.0
-refuses it, and so never delivers such a timer as an ordinary one.
+Version 2, which release 1.1.0 stored for some timers, has the same body.
 """
 
 import re
@@ -31,20 +30,6 @@ def pack(data: object, caller_context: object, codec: Codec | None) -> bytes:
     else:
         body = tagged_json.dumps(data=data, caller_context=caller_context)
     return b"v1 plain:" + body if codec is None else b"v1 codec:" + codec.encode(body)
-
-
-def as_version_2(payload: bytes) -> bytes:
-    return b"v2" + payload[2:] if is_version_1(payload) else payload
-
-
-def is_version_1(payload: bytes | memoryview) -> bool:
-    return payload[:3] == b"v1 "
-
-
-def repack(payload: bytes, codec: Codec) -> bytes:
-    """The same values in the same version, encoded afresh."""
-    packed = pack(*unpack(payload, codec), codec)
-    return packed if is_version_1(payload) else as_version_2(packed)
 
 
 def is_encoded(payload: bytes) -> bool:

@@ -36,16 +36,23 @@ class NewTimer(NamedTuple):
     timeout: float | None
     delay_ms: int
     id_from_author: bool
+    kind: str
     payload: bytes
 
 
 class Arming(NamedTuple):
-    """What differs between the timers of one `arm_many`."""
+    """What differs between the timers that are armed together."""
 
     scope: str
-    due_at: datetime
-    extras: dict[str, Any] | None
+    due_at: datetime | None = None  # None is the delay that they share, from now
+    extras: dict[str, Any] | None = None
     payload: bytes | None = None  # in place of the one that they share
+
+
+class Armed(NamedTuple):
+    ids: list[int]
+    cancelled_ids: list[int]  # the timers that they have replaced
+    columns: Row | None  # what the database chose, if there is exactly one
 
 
 def chosen_columns(job_id: int, now: datetime, delay_ms: int) -> Row:
@@ -63,27 +70,41 @@ class TimerFilter:
     #: Seconds to leave a due timer alone, by delivery alias. The key "" stands for every other
     #: alias; without it, those are out of reach.
     waits: Mapping[str, float] | None = None
+    skip_events: Sequence[str] = ()
+    #: Do not look at timers that came due more than this many seconds ago.
+    newer_than: float | None = None
+
+    def wait_for(self, delivery: str) -> float | None:
+        return 0 if self.waits is None else self.waits.get(delivery, self.waits.get(""))
+
+
+class Lane(NamedTuple):
+    """The index of ready timers is sorted by lane. So a backlog in one hides no other's timers."""
+
+    queue: str
+    delivery: str
 
 
 class Upcoming(NamedTuple):
-    id: int
-    queue: str
+    """The next timer of a lane."""
+
+    lane: Lane
     seconds: float  # until it is due; negative once it is
-    position: str  # its `run_at`, as the database writes it
+    position: tuple[str, int]  # its `run_at`, as the database writes it, and its id
 
 
 @dataclass
 class Sweep:
-    """One walk through a queue's due timers, oldest first. Each claim moves it on."""
+    """One walk through a lane's due timers, oldest first. Each claim moves it on."""
 
     timer_filter: TimerFilter
-    queue: str
-    after: tuple[str, int]  # a position and an id; the walk goes on from there, inclusive
+    lane: Lane
+    position: tuple[str, int]  # the walk goes on from there, inclusive
     due_by: datetime | None = None  # leave out what comes due later than this
     resting: list[str] = field(default_factory=list)  # scopes that have had their turn
     grace: float | None = None  # seconds past its timeout at which the server ends a delivery
-    #: The most timers to claim at once, by delivery alias. Any other alias has 1.
-    batch_sizes: dict[str, int] = field(default_factory=dict)
+    batch_size: int = 1  # the most timers to claim at once
+    unbatched_events: Sequence[str] = ()
     ran_dry: bool = False  # a claim found nothing more
 
 
@@ -100,7 +121,6 @@ class FollowUp(NamedTuple):
 
     extras: dict[str, Any]
     due_at: datetime | None = None  # None is now
-    payload: bytes | None = None
 
 
 class AttemptResult(NamedTuple):
@@ -108,6 +128,7 @@ class AttemptResult(NamedTuple):
 
     state: str
     delay_ms: int | None = None  # until the next try; None keeps `run_at`
+    wait_ms: int | None = None  # the same, but it keeps its place ahead of its scope's later timers
     refund: bool = False  # the claim counted an attempt, and it is given back
     discard_status: str = ""
     error: str | None = None  # None keeps `last_error`
@@ -160,33 +181,20 @@ class Store(ABC):
         """The ids of the timers stored under these dedup keys."""
 
     @abstractmethod
-    def arm(
-        self, timer: NewTimer, at: datetime | None, once: bool, extras: dict[str, Any] | None
-    ) -> tuple[Row | None, list[int]]:
-        """Return the columns as `insert` does (`None` if `once` refused), and the cancelled ids."""
+    def arm(self, timer: NewTimer, armings: list[Arming], once: bool) -> Armed:
+        """Arm `timer` in each of these distinct scopes, unless `once` refuses it there."""
 
     @abstractmethod
     def newest(self, scope: str, send_id: str) -> int | None:
         """The id of the newest timer under the key, in any state."""
 
     @abstractmethod
-    def cancel(self, scope: str, send_id: str) -> list[int]:
+    def cancel(self, scopes: list[str], send_id: str) -> list[int]:
         """Return the ids of the cancelled timers, and remember those that were out of reach."""
 
-    def arm_many(
-        self, timer: NewTimer, armings: list[Arming], once: bool
-    ) -> tuple[list[int], list[int]]:
-        """`arm` in each of these distinct scopes. Return the armed and the cancelled ids."""
-        armed, cancelled = [], []
-        for scope, due_at, extras, payload in armings:
-            own = timer._replace(scope=scope, payload=payload or timer.payload)
-            row, ids = self.arm(own, due_at, once, extras)
-            armed += [row["id"]] if row else []
-            cancelled += ids
-        return armed, cancelled
-
-    def cancel_many(self, scopes: list[str], send_id: str) -> list[int]:
-        return [job_id for scope in scopes for job_id in self.cancel(scope, send_id)]
+    @abstractmethod
+    def prune(self, older_than: timedelta, most: int) -> int:
+        """Delete up to `most` prunable timers, without waiting for a locked one."""
 
     def cancelled_late_among(self, job_ids: list[int]) -> set[int]:
         """`cancel_requested`, for the members of a batch."""
@@ -208,8 +216,8 @@ class Store(ABC):
         """Entered around claims and rescues. It yields false if this process has to stay out."""
 
     @abstractmethod
-    def upcoming(self, timer_filter: TimerFilter, within: float, most: int) -> list[Upcoming]:
-        """Per queue, the next timer of up to `most` scopes that are not executing."""
+    def upcoming(self, timer_filter: TimerFilter, within: float) -> list[Upcoming]:
+        """For each lane, its next timer whose scope is free, if that is due `within` seconds."""
 
     @abstractmethod
     def claim(self, sweep: Sweep) -> list[Row]:
@@ -218,12 +226,15 @@ class Store(ABC):
         Call it inside `atomic()`. It sets a savepoint for the first delivery. A lone timer's
         `superseded` says whether it was cancelled late.
 
-        A batch is the first timers of several scopes, with one delivery and one timeout. A timer
+        A batch is the first timers of several scopes, with one lane and one timeout. A timer
         joins one only if it has not been tried, or is `scheduled`.
         """
 
-    def start_next_delivery(self, claim: Claim) -> bool:
-        """Keep the writes so far, and set the savepoint afresh. Return `cancel_requested`."""
+    def start_next_delivery(self, claim: Claim, *, gives_way: bool) -> bool:
+        """Keep the writes so far, and set the savepoint afresh. Return `cancel_requested`.
+
+        With `gives_way`, the delivery fails if it has to wait long for a lock.
+        """
         self.end_deliveries()
         self.execute(f"SAVEPOINT {SAVEPOINT}")
         return self.cancel_requested(claim.job_id, claim.chain_id)
@@ -236,32 +247,19 @@ class Store(ABC):
         self.execute(f"RELEASE SAVEPOINT {SAVEPOINT}")
 
     @abstractmethod
-    def record(self, claim: Claim, result: AttemptResult) -> Row | None:
-        """End an attempt. Return the changed columns and `follow_up_id`, or `None` if it lost its
-        claim.
+    def record(self, endings: list[tuple[Claim, AttemptResult]]) -> list[Row]:
+        """End these attempts. Return the changed columns and the `follow_up_id` of each, or raise
+        `ClaimLost`.
 
         After a late cancel nothing follows, and a result that keeps no writes cancels the timer.
         A suspension that came during the attempt goes to its retry or to its follow-up.
         """
 
-    def record_many(self, endings: list[tuple[Claim, AttemptResult]]) -> list[Row]:
-        """`record` for each, or `ClaimLost`."""
-        rows = [row for ending in endings if (row := self.record(*ending)) is not None]
-        if len(rows) < len(endings):
-            raise ClaimLost
-        return rows
-
     def record_and_claim_next(self, claim: Claim, result: AttemptResult, sweep: Sweep) -> list[Row]:
         """Keep, record and commit one delivery, and claim the next."""
         self.end_deliveries()
-        self.record_many([(claim, result)])
+        self.record([(claim, result)])
         return self.claim(sweep)
-
-    # Upkeep.
 
     def end_overruns(self, grace: float) -> None:  # noqa: B027
         """Disconnect the workers that are `grace` seconds past a timeout."""
-
-    @abstractmethod
-    def prune(self, older_than: timedelta, most: int) -> int:
-        """Delete up to `most` prunable timers, without waiting for a locked one."""

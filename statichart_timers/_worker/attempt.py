@@ -9,15 +9,17 @@ from django.db.transaction import atomic
 
 from .._core.log import logger
 from .._store.base import ClaimLost, Row, Store, Sweep
+from .._store.transaction import AttemptTransaction, Callback
 from ..models import TimerJob, _tenancy
 from . import reporting, results
-from .batch import deliver_batch
-from .deliver import Attempt, Deliverer
+from .runners import Attempt, BatchSizes, Deliverer, run
+from .seats import Seat
 from .time_limit import TimeLimit
-from .transaction import AttemptTransaction, Callback
 
 
-def fire(store: Store, sweep: Sweep, should_continue: Callable[[], bool]) -> list[Attempt]:
+def fire(
+    store: Store, sweep: Sweep, seat: Seat, sizes: BatchSizes, should_continue: Callable[[], bool]
+) -> list[Attempt]:
     """Fire the sweep's next timer or batch, and more for as long as `should_continue` says so.
 
     It also returns after a batch, after an attempt that is not quiet, or when the sweep runs dry.
@@ -25,16 +27,18 @@ def fire(store: Store, sweep: Sweep, should_continue: Callable[[], bool]) -> lis
     committed: list[Attempt] = []
     in_hand: list[Attempt] = []
     jobs: list[TimerJob] = []
+    sizes.apply_to(sweep)
     transaction = AttemptTransaction(store.connection)
     # A timeout can strike just as a delivery leaves its tenant's schema. This leaves it for sure.
     shared_schema = _tenancy.current.entered("", store.connection.alias)
     with shared_schema, TimeLimit(enabled=sweep.grace is not None) as limit:
-        deliverer = Deliverer(store, transaction, limit)
+        deliverer = Deliverer(store, transaction, limit, seat)
         try:
             with transaction:
                 jobs = _jobs(store, store.claim(sweep))
                 while jobs:
-                    in_hand = _deliver(deliverer, jobs, sweep)
+                    in_hand = run(deliverer, jobs, sizes)
+                    seat.start_recording()
                     if len(jobs) > 1 or not (in_hand[0].is_quiet and should_continue()):
                         _record(store, in_hand)
                         break
@@ -49,9 +53,9 @@ def fire(store: Store, sweep: Sweep, should_continue: Callable[[], bool]) -> lis
             in_hand = _after_refused_commit(jobs, in_hand, error)
             recorded = _record_afresh(store, in_hand)
         for attempt in recorded:
-            _after_commit(attempt, transaction, limit)
+            _after_commit(attempt, deliverer)
         if limit.rang and not store.in_outer_transaction:
-            store.connection.close()  # the alarm may have interrupted the driver anywhere
+            store.connection.close()  # the timeout may have interrupted the driver anywhere
     return committed + in_hand
 
 
@@ -59,17 +63,13 @@ def _jobs(store: Store, rows: list[Row]) -> list[TimerJob]:
     return [TimerJob.objects._from_row(row, store.connection.alias) for row in rows]
 
 
-def _deliver(deliverer: Deliverer, jobs: list[TimerJob], sweep: Sweep) -> list[Attempt]:
-    return deliver_batch(deliverer, jobs, sweep) if len(jobs) > 1 else [deliverer.one(jobs[0])]
-
-
 def _record(store: Store, attempts: list[Attempt]) -> None:
     if len(attempts) == 1 and not attempts[0].keeps_writes:  # a batch undoes as it goes
         store.undo_delivery()
     store.end_deliveries()
-    endings = [(results.claim_of(each.job), each.result) for each in attempts]
-    for attempt, changes in zip(attempts, store.record_many(endings), strict=True):
-        attempt.callbacks += results.apply(attempt.job, changes)
+    endings = [(each.job, each.result) for each in attempts]
+    for attempt, callbacks in zip(attempts, results.record(store, endings), strict=True):
+        attempt.callbacks += callbacks
 
 
 def _after_refused_commit(
@@ -103,7 +103,7 @@ def _record_afresh(store: Store, attempts: list[Attempt]) -> list[Attempt]:
     for attempt in attempts:
         try:
             with atomic(store.connection.alias):
-                attempt.callbacks = results.record(store, attempt.job, attempt.result)
+                [attempt.callbacks] = results.record(store, [(attempt.job, attempt.result)])
             recorded.append(attempt)
         except (DatabaseError, ClaimLost) as error:
             reporting.report_error(
@@ -118,11 +118,13 @@ def _record_afresh(store: Store, attempts: list[Attempt]) -> list[Attempt]:
     return recorded
 
 
-def _after_commit(attempt: Attempt, transaction: AttemptTransaction, limit: TimeLimit) -> None:
+def _after_commit(attempt: Attempt, deliverer: Deliverer) -> None:
     """Run the `on_commit` callbacks here, since Django drops those after one that raises."""
     if attempt.is_quiet:
         return
-    job = attempt.job
+    job, limit = attempt.job, deliverer.limit
+    if attempt.callbacks:
+        deliverer.seat.start(job.event)  # they may be as slow as a delivery
     waiting = deque[Callback]([*attempt.callbacks, partial(reporting.report, job, attempt.error)])
     while waiting:
         callback = waiting.popleft()
@@ -132,4 +134,4 @@ def _after_commit(attempt: Attempt, transaction: AttemptTransaction, limit: Time
         except BaseException as error:
             reporting.report_error(job, error, "A callback failed after %s was %s.", job, job.state)
         # Inside a test's transaction, a callback's own callbacks would wait for ever.
-        waiting += transaction.take_callbacks()
+        waiting += deliverer.transaction.take_callbacks()

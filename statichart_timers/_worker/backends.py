@@ -10,6 +10,7 @@ from .._core.delivery import DeliveryBackend, Discarded
 from .._core.effects import SendDelayed
 from .._core.errors import CorruptPayload
 from .._core.retry import Retry, checked_retry
+from .._kinds import kind_of
 from ..models import TimerJob, _tenancy
 from .reporting import report_error
 
@@ -26,6 +27,10 @@ def deliver(job: TimerJob) -> object:
         return backend.deliver_failure(job.scope, _readable_effect(job), failure)
 
 
+def joins_batches(job: TimerJob) -> bool:
+    return kind_of(job).joins_batches(job.scope)
+
+
 def batch_keys(jobs: list[TimerJob]) -> list[Hashable | None]:
     """Timers with one key go to one batch handler together. `None` is an ordinary delivery."""
     takes_batches: dict[Hashable, bool] = {}
@@ -33,11 +38,13 @@ def batch_keys(jobs: list[TimerJob]) -> list[Hashable | None]:
     for job in jobs:
         key = job.scope.partition(":")[0], job.event  # its tenant and model, and its event
         try:
-            is_plain = job.extras is None or not (job.failure or job._extras.is_function)
+            is_plain = job.kind == "handler" and (job.extras is None or not job.failure)
             if is_plain and key not in takes_batches:
-                ask = getattr(_backend(job), "_takes_batches", _nothing)
-                with _tenancy.current.entered(job.scope, job._state.db or ""):
-                    takes_batches[key] = bool(ask(job))
+                database = job._state.db or ""
+                with _tenancy.current.entered(job.scope, database):
+                    takes_batches[key] = _backend(job)._takes_batches(
+                        job.scope, job.event, database
+                    )
             keys.append(key if is_plain and takes_batches[key] else None)
         except Exception:  # its delivery meets the same error, and reports it
             keys.append(None)
@@ -61,23 +68,22 @@ def policy(job: TimerJob) -> tuple[Retry, bool]:
     A failure step has neither. If the backend cannot say, the timer is retried by the settings.
     """
     try:
-        backend = _backend(job) if job.failure is None else None
+        if job.failure is not None:
+            return Retry(), False
+        backend = _backend(job)
     except Exception:  # such as an unknown alias, which the attempt has reported already
-        backend = None
+        return Retry(), False
     try:
         with _as_current(job):
-            # A backend need not be a subclass of ours, so it may lack these methods.
-            retry = getattr(backend, "get_retry", _nothing)(job.scope, job.event)
-            has_step = getattr(backend, "has_failure_step", _nothing)(job.scope, job.event)
-        return checked_retry(retry) or Retry(), bool(has_step)
+            retry = checked_retry(backend.get_retry(job.scope, job.event))
+            return retry or Retry(), bool(backend.has_failure_step(job.scope, job.event))
     except Exception as error:
         report_error(job, error, "The backend could not give a retry policy for %s.", job)
         return Retry(), False
 
 
 def _backend(job: TimerJob) -> DeliveryBackend:
-    delivery = config().delivery(job.delivery)
-    return delivery.function_backend if job._extras.is_function else delivery.backend
+    return kind_of(job).backend(config().delivery(job.delivery))
 
 
 def _readable_effect(job: TimerJob) -> SendDelayed:
@@ -86,10 +92,6 @@ def _readable_effect(job: TimerJob) -> SendDelayed:
         return job.effect
     except CorruptPayload:
         return job._effect_with(None, None)
-
-
-def _nothing(*_: object) -> None:
-    return None
 
 
 @contextmanager

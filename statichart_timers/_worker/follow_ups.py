@@ -4,7 +4,6 @@ from django.db.models import F
 
 from .._core.log import logger
 from .._core.retry import Failure
-from .._payload import envelope
 from .._store import clock
 from .._store.base import FollowUp
 from ..models import TimerJob
@@ -30,8 +29,7 @@ def after_failure(job: TimerJob, failure: Failure, has_step: bool) -> FollowUp |
         if not has_step:
             return successor(job)
         extras = job._extras if job.chain_id else job._extras.with_series(None)
-        payload = None if job._extras.stored else envelope.as_version_2(bytes(job.payload))
-        return FollowUp(extras.with_failure(failure).stored or {}, payload=payload)
+        return FollowUp(extras.with_failure(failure).stored or {})
     except Exception:
         logger.exception("The series of %s cannot go on until that timer is retried.", job)
         return None

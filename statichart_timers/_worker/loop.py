@@ -1,33 +1,40 @@
-"""Draining: firing one due timer after another, in one thread."""
+"""A worker: it looks for due timers, and fires them lane by lane, in one thread."""
 
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import reset_queries
+from django.db import connections, reset_queries
 
 from .._conf import config
 from .._core.log import logger
 from .._store import store_for
-from .._store.base import Sweep, TimerFilter, Upcoming
+from .._store.base import Lane, Sweep, TimerFilter, Upcoming
 from .attempt import fire
-from .batch import batch_sizes
 from .fairness import TURN, ScopeFairness
-from .other_databases import close_other_connections, other_connection_has_failed
-from .outage import Outage
-from .repeats import RepeatedErrors
+from .outage import Outage, close_other_connections, other_connection_has_failed
+from .repeats import COUNT_FOR, RepeatedErrors
+from .runners import Attempt, BatchSizes
+from .seats import Seat
 from .time_limit import SERVER_GRACE
 from .upkeep import Upkeep
 
 # How soon a newcomer is noticed. With upkeep, an idle cluster stays under 20 queries a second.
 POLL = 0.08
-SWEEP = 0.5  # shared by the queues that have timers due. Then the worker looks for newcomers.
+SWEEP = 0.5  # shared by the lanes that have timers due. Then the worker looks for newcomers.
 _SHORTEST_SWEEP = 0.1
+_LEAD = 0.015  # a worker looks this early, and sleeps until the timer is due
+_SPELL = 1.0  # of firing, between two looks at everything else, such as memory or progress
+_PAUSE_IN_OUTAGE = 0.25
+_DISCONNECT_AFTER = 30.0  # of waiting for a turn. A firewall may drop so quiet a connection.
+_LONGEST_ROW_WAIT = 60.0  # for locked rows, by a worker that is to exit when it is done
+_RECENT = 5.0  # how far back the spare looks, between two looks through a whole backlog
 
 
 def cluster_filter(queues: Sequence[str] | None) -> TimerFilter:
@@ -41,100 +48,162 @@ def cluster_filter(queues: Sequence[str] | None) -> TimerFilter:
 
 
 class Worker:
-    def __init__(self, database: str, timer_filter: TimerFilter, *, timeouts: bool = True) -> None:
+    def __init__(
+        self, database: str, timer_filter: TimerFilter, seat: Seat | None = None, poll: float = POLL
+    ) -> None:
         self.database = database
         self.timer_filter = timer_filter
-        self.stopping = False
         #: How many attempts ended in each state.
         self.tally = Counter[str]()
         self.repeated_errors = RepeatedErrors()
-        self._last_served: dict[str, float] = {}  # by queue
-        self._grace = SERVER_GRACE if timeouts else None
-        self._turns: defaultdict[str, ScopeFairness] = defaultdict(ScopeFairness)
-        self._batch_sizes = batch_sizes()
-        self._upkeep = Upkeep(database)
+        self._seat = seat or Seat.alone()
+        self._poll = poll
+        self._was_stopped = False
+        self._last_turn = self._next_whole_look = self._last_retry_of_a_row = 0.0
+        self._last_served: dict[Lane, float] = {}
+        self._turns: defaultdict[Lane, ScopeFairness] = defaultdict(ScopeFairness)
+        self._batch_sizes = BatchSizes()
+        # Whoever asks for quiet gets less upkeep too, but still a rescue within seconds.
+        self._upkeep = Upkeep(database, every=min(max(1, 3 * poll), 5))
         self._outage = Outage("fire timers")
 
-    def drain(
-        self, seconds: float = math.inf, *, linger: float = 0, due_by: datetime | None = None
-    ) -> None:
-        """Fire until nothing is left or `seconds` have passed. Wait for what is `linger` away."""
-        began = time.monotonic()
-        with self.repeated_errors.counting():
-            while time.monotonic() < began + seconds and not self.stopping:
-                self._upkeep.run_if_due()
-                within = max(0, began + linger - time.monotonic())
-                heads = store_for(self.database).upcoming(self.timer_filter, within, most=1)
-                wait = max(0, min((head.seconds for head in heads), default=0))
-                time.sleep(wait)
-                due = [head for head in heads if head.seconds <= wait]
-                if not self._serve_in_turn(due, began + seconds, due_by):
-                    return
-
-    def try_drain(self, seconds: float, *, linger: float) -> None:
-        """`drain`, for a process that has to outlive its database's bad moments."""
-        with self._outage.survived():
-            close_other_connections(self.database)
-            self.drain(seconds, linger=linger)
-        reset_queries()  # with DEBUG on, Django keeps them
-
-    def run_forever(self) -> None:
-        while not self.stopping:
-            began = time.monotonic()
-            self.try_drain(1, linger=POLL)
-            time.sleep(max(0, began + (0.25 if self._outage.is_on else POLL) - time.monotonic()))
+    @property
+    def is_stopping(self) -> bool:
+        return self._was_stopped or self._seat.is_stopping
 
     def stop(self) -> None:
         """Stop after the running delivery. Call it from any thread, or a signal handler."""
-        self.stopping = True
+        self._was_stopped = True
+
+    def run_forever(self, after_each_turn: Callable[[], object] = lambda: None) -> None:
+        """`after_each_turn` is called about once a second at least, apart from long deliveries."""
+        while not self.is_stopping:
+            if self._seat.wait_for_turn(self._poll):
+                self._seat.end_turn(self._take_turn())
+                self._last_turn = time.monotonic()
+            elif time.monotonic() > self._last_turn + max(_DISCONNECT_AFTER, 2 * self._poll):
+                connections.close_all()
+            self.repeated_errors.log_counts(older_than=COUNT_FOR)
+            after_each_turn()
+
+    def fire_what_is_due(self, report: Callable[[int], object] = lambda count: None) -> None:
+        """What comes due meanwhile is left, so that a busy table cannot keep us here."""
+        due_by, give_up_at = store_for(self.database).now(), time.monotonic() + _LONGEST_ROW_WAIT
+        while not self.is_stopping:
+            began, before = time.monotonic(), self.tally.total()
+            if not self.drain(_SPELL, due_by=due_by):
+                report(self.tally.total() - before)
+            elif began < min(self._last_retry_of_a_row, give_up_at):
+                time.sleep(POLL)
+            else:
+                return
+
+    def drain(self, seconds: float = math.inf, *, due_by: datetime | None = None) -> float:
+        """Fire until nothing is due. Return how soon to look again: 0 if `seconds` ran out."""
+        stop_at = time.monotonic() + seconds
+        with self.repeated_errors.counting():
+            while self._has_time(stop_at):
+                self._upkeep.run_if_due()
+                began = time.monotonic()
+                timer_filter, heads = self._look()
+                wait = max(0, min((head.seconds for head in heads), default=math.inf))
+                if wait > (_LEAD if due_by is None else 0):
+                    return self._pause(began, wait)
+                time.sleep(wait)
+                due = [head for head in heads if head.seconds <= wait]
+                # After a wait, another process may have been quicker, so look again.
+                if not self._serve_in_turn(timer_filter, due, stop_at, due_by) and not wait:
+                    return self._pause(began, math.inf)
+        return 0
+
+    def _take_turn(self) -> float:
+        """`drain`, for a process that has to outlive its database's bad moments."""
+        pause = _PAUSE_IN_OUTAGE
+        with self._outage.survived():
+            close_other_connections(self.database)
+            pause = self.drain(_SHORTEST_SWEEP if self._seat.is_spare else _SPELL)
+        reset_queries()  # with DEBUG on, Django keeps them
+        return pause
+
+    def _look(self) -> tuple[TimerFilter, list[Upcoming]]:
+        """Each look sees as far ahead as the next, so a long poll delays only the newcomers."""
+        store, within = store_for(self.database), self._poll + _LEAD
+        if not self._seat.is_spare:
+            return self.timer_filter, store.upcoming(self.timer_filter, within)
+        began = time.monotonic()
+        is_whole = began >= self._next_whole_look
+        timer_filter = replace(
+            self.timer_filter,
+            skip_events=self._seat.others_events(),
+            newer_than=None if is_whole else _RECENT,
+        )
+        heads = store.upcoming(timer_filter, within)
+        if is_whole and not any(head.seconds <= 0 for head in heads):
+            # Passing over the others' backlog may take a hundredth of the time.
+            self._next_whole_look = began + 100 * (time.monotonic() - began)
+        return timer_filter, heads
+
+    def _pause(self, looked_at: float, next_timer_in: float) -> float:
+        took = time.monotonic() - looked_at
+        poll = math.inf if self._seat.is_spare else self._poll - took
+        # Passing over a blocked scope's backlog is slow. It must not keep the server busy.
+        rest = min(10 * took, 0.5) if next_timer_in == math.inf else 0
+        return max(min(poll, next_timer_in - took - _LEAD / 2), rest, 0.001)
 
     def _serve_in_turn(
-        self, heads: list[Upcoming], stop_at: float, due_by: datetime | None
+        self,
+        timer_filter: TimerFilter,
+        heads: list[Upcoming],
+        stop_at: float,
+        due_by: datetime | None,
     ) -> bool:
-        """Sweep each head's queue, first the one that has waited longest for its turn.
+        """Sweep each head's lane, first the one that has waited longest for its turn.
 
         Return whether another look is worthwhile.
         """
-        heads.sort(key=lambda head: (self._last_served.get(head.queue, 0), head.seconds))
-        share = max(SWEEP / max(1, len(heads)), _SHORTEST_SWEEP)
-        look_at, has_fired = min(stop_at, time.monotonic() + SWEEP), False
+        heads.sort(key=lambda head: (self._last_served.get(head.lane, 0), head.seconds))
+        share = max(SWEEP / len(heads), _SHORTEST_SWEEP)
+        look_at, has_fired = time.monotonic() + SWEEP, False
         for head in heads:
             now = time.monotonic()
-            if now >= (look_at if has_fired else stop_at):
+            if has_fired and now >= min(look_at, stop_at):
                 break
-            self._last_served[head.queue] = now
-            has_fired |= self._sweep(head, min(stop_at, now + share), due_by)
+            self._last_served[head.lane] = now
+            resting = self._turns[head.lane].resting
+            sweep = Sweep(timer_filter, head.lane, head.position, due_by, resting, SERVER_GRACE)
+            has_fired |= self._sweep(sweep, now + share)
         return has_fired
 
-    def _sweep(self, head: Upcoming, stop_at: float, due_by: datetime | None) -> bool:
-        """Fire from the head's queue for a while. Return whether another look is worthwhile."""
-        store, turns = store_for(self.database), self._turns[head.queue]
-        start = head.position, head.id
-        sweep = Sweep(self.timer_filter, head.queue, start, due_by, turns.resting, self._grace)
-        sweep.batch_sizes = self._batch_sizes
-        fired = 0
+    def _sweep(self, sweep: Sweep, stop_at: float) -> bool:
+        """Fire from one lane for a while. Return whether another look is worthwhile."""
+        store, turns, fired = store_for(self.database), self._turns[sweep.lane], 0
         with store.firing() as allowed:
             turns.resume()
             while allowed and self._has_time(stop_at) and not sweep.ran_dry:
                 if other_connection_has_failed(self.database):
                     close_other_connections(self.database)
                 # Back here after a turn, so that a scope that has used up its own can rest.
-                turn_ends = min(stop_at, time.monotonic() + TURN)
-                for attempt in fire(store, sweep, partial(self._should_continue, turn_ends)):
+                goes_on = partial(self._should_continue, min(stop_at, time.monotonic() + TURN))
+                for attempt in fire(store, sweep, self._seat, self._batch_sizes, goes_on):
                     fired += 1
-                    if attempt.was_handed_back:
-                        continue
-                    logger.debug("Fired %s: %s.", attempt.job, attempt.result.state)
-                    self.tally[attempt.result.state] += 1
-                    turns.charge(attempt.job.scope, until=attempt.ended_at)
+                    self._count(attempt, turns)
         if not sweep.ran_dry:
             return fired > 0
         anyone_rested = bool(turns.resting)
         turns.new_round()
         return anyone_rested or fired > 0
 
+    def _count(self, attempt: Attempt, turns: ScopeFairness) -> None:
+        if wait_ms := attempt.result.wait_ms:
+            retry_at = time.monotonic() + wait_ms / 1000 + POLL
+            self._last_retry_of_a_row = max(self._last_retry_of_a_row, retry_at)
+        if not attempt.was_handed_back:
+            logger.debug("Fired %s: %s.", attempt.job, attempt.result.state)
+            self.tally[attempt.result.state] += 1
+        turns.charge(attempt.job.scope, until=attempt.ended_at)
+
     def _should_continue(self, stop_at: float) -> bool:
         return self._has_time(stop_at) and not other_connection_has_failed(self.database)
 
     def _has_time(self, stop_at: float) -> bool:
-        return time.monotonic() < stop_at and not self.stopping
+        return time.monotonic() < stop_at and not self.is_stopping and not self._seat.must_rest

@@ -44,7 +44,8 @@ def _hand_back(store: Store, job: TimerJob) -> None:
     if job.timeout is not None and running_for > timedelta(seconds=job.timeout):
         text += f" Its timeout of {job.timeout:g} s has passed since, and may be the cause."
     error = WorkerLost(text)
-    for callback in results.record(store, job, results.orphaned(job, error)):
+    [callbacks] = results.record(store, [(job, results.orphaned(job, error))])
+    for callback in callbacks:
         callback()  # each only queues a signal for the commit
     send_on_commit(signals.timer_rescued, job)
     if job.state == State.FAILED:

@@ -6,16 +6,17 @@ from reprlib import repr as brief
 
 from .. import signals
 from .._conf import config
-from .._core.delivery import Delivered, Discarded, RunAlone, Skipped, Snooze
+from .._core.delivery import Delivered, Discarded, RowIsLocked, Skipped, Snooze
 from .._core.durations import parse_duration, whole_milliseconds
 from .._core.errors import CorruptPayload, WorkerLost
 from .._core.retry import Failure, Retry
-from .._store.base import AttemptResult, Claim, ClaimLost, FollowUp, Row, Store
+from .._store import clock
+from .._store.base import AttemptResult, Claim, FollowUp, Row, Store
+from .._store.transaction import Callback
 from ..backoff import exponential
 from ..models import TimerJob
 from ..models._signals import send_on_commit
 from . import backends, follow_ups, reporting
-from .transaction import Callback
 
 MAX_ERROR_LENGTH = 8000
 
@@ -23,12 +24,12 @@ MAX_ERROR_LENGTH = 8000
 CANCELLED = AttemptResult("cancelled", refund=True)
 #: Its batch was closed before its turn. It can join another.
 HANDED_BACK = AttemptResult("scheduled", refund=True)
-#: Its batch failed, or its row was locked. Once tried, an `available` timer joins no batch.
+#: It could not run in its batch or its process. Once tried, an `available` timer joins no batch.
 RUN_ALONE = AttemptResult("available", refund=True)
 DELIVERED = AttemptResult("delivered")
 
 
-def answered(answer: object, successor: FollowUp | None) -> AttemptResult:
+def answered(job: TimerJob, answer: object, successor: FollowUp | None) -> AttemptResult:
     match answer:
         case Delivered():
             return AttemptResult("delivered", follow_up=successor) if successor else DELIVERED
@@ -36,8 +37,8 @@ def answered(answer: object, successor: FollowUp | None) -> AttemptResult:
             return AttemptResult("discarded", discard_status=status, follow_up=successor)
         case Discarded(status):
             return AttemptResult("discarded", discard_status=status)
-        case RunAlone():
-            return RUN_ALONE
+        case RowIsLocked():
+            return RUN_ALONE if job.in_batch else RUN_ALONE._replace(wait_ms=_wait_for_row_ms(job))
         case Snooze(delay):
             return AttemptResult("scheduled", whole_milliseconds(delay), refund=True)
     raise TypeError(
@@ -56,7 +57,7 @@ def raised(job: TimerJob, error: BaseException) -> AttemptResult:
 
 def orphaned(job: TimerJob, error: WorkerLost) -> AttemptResult:
     """`run_at` is kept, so the timer stays ahead of its scope's later ones."""
-    if job._is_in_batch:
+    if job.in_batch:
         return RUN_ALONE  # any of the members may have killed the worker
     text = f"WorkerLost: {error}"
     retry, has_step = backends.policy(job)
@@ -69,16 +70,13 @@ def claim_of(job: TimerJob) -> Claim:
     return Claim(job.pk, job.claim or 0, job.chain_id)
 
 
-def record(store: Store, job: TimerJob, result: AttemptResult) -> list[Callback]:
-    """Write the result to the row and to `job`. Return what has to run after the commit."""
-    changes = store.record(claim_of(job), result)
-    if changes is None:
-        raise ClaimLost
-    return apply(job, changes)
+def record(store: Store, endings: list[tuple[TimerJob, AttemptResult]]) -> list[list[Callback]]:
+    """Write each result to its row and its `job`. Return what each has to run after the commit."""
+    rows = store.record([(claim_of(job), result) for job, result in endings])
+    return [_apply(job, changes) for (job, _), changes in zip(endings, rows, strict=True)]
 
 
-def apply(job: TimerJob, changes: Row) -> list[Callback]:
-    """Write a recorded result to `job`. Return what has to run after the commit."""
+def _apply(job: TimerJob, changes: Row) -> list[Callback]:
     follow_up_id = changes.pop("follow_up_id", None)
     was_resumed = changes.get("resumed_at", job.resumed_at) != job.resumed_at
     # Not `claim` or `chain_id`: if the commit is refused, they are needed to record that.
@@ -102,6 +100,12 @@ def _failed(job: TimerJob, error: BaseException, text: str, has_step: bool) -> A
     follow_up = follow_ups.after_failure(job, failure, has_step)
     dismiss = has_step and follow_up is not None
     return AttemptResult("failed", error=text, dismiss=dismiss, follow_up=follow_up)
+
+
+def _wait_for_row_ms(job: TimerJob) -> int:
+    """The longer it has waited, the less often it is tried, since each try is two writes."""
+    waited = clock.to_utc(job.attempted_at) - clock.to_utc(job.run_at)
+    return min(max(whole_milliseconds(waited) // 4, 50), 10_000)
 
 
 def _backoff_ms(job: TimerJob, retry: Retry) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from .._core.states import COMMITTED
+from .._store.base import Lane
 from ..models import TimerQuerySet
 from ._queries import Tally, tally, waiting
 
@@ -24,9 +25,9 @@ class Bar(NamedTuple):
     height: int
 
 
-def chart(timers: TimerQuerySet, queues: list[str], now: datetime) -> dict[str, object]:
+def chart(timers: TimerQuerySet, lanes: list[Lane], now: datetime) -> dict[str, object]:
     starts = [now + step * _STEP for step in range(-_STEPS, _STEPS)]
-    stacks = [_stack(timers, queues, start, is_past=start < now) for start in starts]
+    stacks = [_stack(timers, lanes, start, is_past=start < now) for start in starts]
     peak = max(
         (
             Tally(sum(t.count for t in s.values()), any(t.capped for t in s.values()))
@@ -52,9 +53,9 @@ def chart(timers: TimerQuerySet, queues: list[str], now: datetime) -> dict[str, 
 
 
 def _stack(
-    timers: TimerQuerySet, queues: list[str], start: datetime, *, is_past: bool
+    timers: TimerQuerySet, lanes: list[Lane], start: datetime, *, is_past: bool
 ) -> dict[str, Tally]:
-    due = tally(waiting(timers, queues, start, start + _STEP))
+    due = tally(waiting(timers, lanes, start, start + _STEP))
     if not is_past:
         return {"coming": due}
     fired = timers.filter(

@@ -40,7 +40,7 @@ def error_groups(
         for state in states
         for group in timers._all()
         .filter(pk__in=_queries.in_state(timers, state).values("pk")[: _queries.MOST])
-        .values("state", "event", kind=ErrorKind())
+        .values("state", "event", error=ErrorKind())
         .annotate(count=Count("*"), newest=Max("pk"), last=Max("attempted_at", default=now))
     ]
     largest = sorted(found, key=lambda group: (-group["count"], -group["newest"]))[:_SHOWN]
@@ -53,9 +53,9 @@ def error_groups(
                 state=state_label(group["state"]),
                 event=Truncator(printable(group["event"])).chars(60),
                 summary=Truncator(error_summary(tracebacks.get(group["newest"], ""))).chars(160),
-                raised_in=Truncator(printable(group["kind"].partition("@")[2])).chars(60),
+                raised_in=Truncator(printable(group["error"].partition("@")[2])).chars(60),
                 when=from_now(min(clock.to_utc(group["last"]), now) - now),
-                url=url(site, "changelist", **where, error=group["kind"]),
+                url=url(site, "changelist", **where, error=group["error"]),
             )
             for group in largest
             for where in [{"state": group["state"], "event": group["event"]}]

@@ -15,7 +15,7 @@ from .._conf import config
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
 from .._operating.errors import with_error
-from .._operating.figures import STATE_NAMES, counted_as, ready_queues
+from .._operating.figures import STATE_NAMES, counted_as, ready_lanes
 from .._operating.formatting import printable
 from .._operating.search import as_uuid, id_of_idempotency_key, of_models, scope_starts_with, search
 from ..models import TimerHost, TimerQuerySet
@@ -87,7 +87,7 @@ class QueueFilter(_NameFilter):
 
     def names(self, timers: TimerQuerySet) -> Iterable[str]:
         configured = [delivery.queue for delivery in config().deliveries.values()]
-        return [*configured, *ready_queues(timers)]
+        return [*configured, *(lane.queue for lane in ready_lanes(timers))]
 
 
 class DeliveryFilter(_NameFilter):

@@ -5,9 +5,10 @@ from datetime import datetime
 from django.contrib.admin import AdminSite
 
 from .._core.states import COMMITTED
-from .._operating.figures import LATE, longest_waits, ready_queues
+from .._operating.figures import LATE, longest_waits, ready_lanes
 from .._operating.formatting import from_now, local_time, span
 from .._store import clock, store_for
+from .._store.base import Lane
 from ..models import TimerQuerySet
 from ..models._states import State
 from ._cells import state_label, url
@@ -18,7 +19,7 @@ from ._queries import in_state, tally, tally_state, waiting
 
 def overview(site: AdminSite, timers: TimerQuerySet, *, brief: bool) -> dict[str, object]:
     """`brief` leaves out the chart and the errors, which would push a list off the screen."""
-    now, queues = store_for(timers.db).now(), list(ready_queues(timers))
+    now, lanes = store_for(timers.db).now(), list(ready_lanes(timers))
     counts = {state: tally_state(timers, state) for state in (*State.values, "dismissed")}
     return {
         "states": [
@@ -33,18 +34,18 @@ def overview(site: AdminSite, timers: TimerQuerySet, *, brief: bool) -> dict[str
         "troubled": bool(counts[State.RETRYABLE].count or counts[State.FAILED].count),
         "retrying": counts[State.RETRYABLE],
         "failed": counts[State.FAILED],
-        "oldest": _longest_wait(site, timers, queues, now),
+        "oldest": _longest_wait(site, timers, lanes, now),
         "last_fired": _last_fired(timers, now),
         "errors": None if brief else error_groups(site, timers, counts, now),
-        "chart": None if brief else chart(timers, queues, now),
+        "chart": None if brief else chart(timers, lanes, now),
         "now": local_time(now),
     }
 
 
 def _longest_wait(
-    site: AdminSite, timers: TimerQuerySet, queues: list[str], now: datetime
+    site: AdminSite, timers: TimerQuerySet, lanes: list[Lane], now: datetime
 ) -> dict[str, object] | None:
-    wait = min(longest_waits(timers, queues, now).values(), default=None)
+    wait = min(longest_waits(timers, lanes, now).values(), default=None)
     if wait is None:
         return None
     return {
@@ -53,7 +54,7 @@ def _longest_wait(
         "timed_out": wait.timed_out,
         "since": local_time(wait.since),
         "url": url(site, "change", wait.job_id),
-        "overdue": tally(waiting(timers, queues, None, now)),
+        "overdue": tally(waiting(timers, lanes, None, now)),
         "overdue_url": url(site, "changelist", overdue="yes"),
     }
 

@@ -4,17 +4,16 @@ from pprint import pformat
 
 from django.contrib.admin import AdminSite
 from django.core.exceptions import ImproperlyConfigured
-from django.db.models import Model
 from django.http import HttpRequest
 
 from .._core.errors import CorruptPayload
+from .._kinds import kind_of
 from .._operating.diagnosis import diagnose
-from .._operating.errors import kind_of
-from .._operating.facts import facts, has_extra, moments
+from .._operating.errors import kind_of as kind_of_error
+from .._operating.facts import facts, moments
 from .._operating.formatting import error_summary, printable, printable_lines
 from .._operating.times import is_late
-from ..models import TimerHost, TimerJob, TimerQuerySet
-from ..models._invocations import split_invocation_scope
+from ..models import TimerJob, TimerQuerySet
 from . import _cells
 from ._queries import of_scope
 from ._rows import RowLink, link_to_row
@@ -36,7 +35,7 @@ def timer_page(
         "facts": facts(job),
         "times": [(label, _cells.instant(job, moment)) for label, moment in moments(job)],
         "error": error_summary(job.last_error),
-        "same_error_url": _cells.url(site, "changelist", error=kind_of(job.last_error)),
+        "same_error_url": _cells.url(site, "changelist", error=kind_of_error(job.last_error)),
         "traceback": printable_lines(job.last_error),
         "data": _data(job),
         "rows": [_cells.row(sibling, site) for sibling in siblings],
@@ -56,6 +55,6 @@ def _data(job: TimerJob) -> dict[str, object]:
 
 def _host(request: HttpRequest, site: AdminSite, job: TimerJob) -> RowLink | None:
     """The row that the scope names, as far as this user may see it on this site."""
-    if has_extra(job, "invocation"):
-        return link_to_row(request, site, split_invocation_scope(job.scope)[0], TimerHost)
-    return link_to_row(request, site, job.scope, Model if has_extra(job, "function") else TimerHost)
+    kind = kind_of(job)
+    scope = kind.row_scope(job.scope, job.event)
+    return link_to_row(request, site, scope, kind.row_class) if scope else None

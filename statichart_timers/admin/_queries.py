@@ -18,6 +18,7 @@ from django.utils.formats import number_format
 from .._core.states import FINISHED, INTERRUPTED, PENDING, READY
 from .._operating.figures import counted_as, ready
 from .._operating.times import for_display
+from .._store.base import Lane
 from ..models import TimerJob, TimerQuerySet
 from ..models._states import State
 
@@ -70,10 +71,14 @@ def tally_state(timers: TimerQuerySet, state: str) -> Tally:
 
 
 def waiting(
-    timers: TimerQuerySet, queues: list[str], start: datetime | None, end: datetime
+    timers: TimerQuerySet, lanes: list[Lane], start: datetime | None, end: datetime
 ) -> TimerQuerySet:
     """The timers whose next try is after `start`, and no later than `end`."""
-    timers = ready(timers).filter(queue__in=queues, run_at__lte=end)
+    timers = ready(timers).filter(
+        queue__in={lane.queue for lane in lanes},
+        delivery__in={lane.delivery for lane in lanes},
+        run_at__lte=end,
+    )
     return timers.filter(run_at__gt=start) if start else timers
 
 

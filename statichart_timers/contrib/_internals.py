@@ -5,9 +5,11 @@ from .._core.batches import batches
 from .._core.delivery import Skipped
 from .._core.durations import parse_offset
 from .._core.log import logger
+from .._functions import find as find_function
+from .._kinds import FunctionKind, HandlerKind, hand_over, register_kind
 from .._operating import renaming
 from .._operating.chunks import in_chunks
-from .._operating.findings import HostCheck
+from .._operating.findings import Findings, Group, HostCheck
 from .._operating.formatting import from_now, local_time, printable
 from .._operating.renaming import RenameRefused, move_scopes
 from .._operating.search import scope_starts_with
@@ -20,7 +22,6 @@ from .._worker.upkeep import pruners
 from ..models import _tenancy as tenancy
 from ..models._bulk import arm_each, new_arming
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
-from ..models._invocations import arm_invocation, invocation_scope, split_invocation_scope
 from ..models._scopes import manager_for, row_of, scope_maker, scope_of_pk
 from ..models._timing import Timing, checked_at
 from ..schedules._stored import anchored
@@ -28,13 +29,16 @@ from ..schedules._stored import anchored
 __all__ = [
     "Arming",
     "BadSetting",
+    "Findings",
+    "FunctionKind",
+    "Group",
+    "HandlerKind",
     "HostCheck",
     "RenameRefused",
     "Skipped",
     "Timing",
     "anchored",
     "arm_each",
-    "arm_invocation",
     "batches",
     "call_handler",
     "checked_at",
@@ -42,10 +46,11 @@ __all__ = [
     "config",
     "envelope",
     "failure_handlers_of",
+    "find_function",
     "from_now",
+    "hand_over",
     "handlers_of",
     "in_chunks",
-    "invocation_scope",
     "local_time",
     "logger",
     "manager_for",
@@ -55,13 +60,13 @@ __all__ = [
     "plain_value",
     "printable",
     "pruners",
+    "register_kind",
     "renaming",
     "report_error",
     "row_of",
     "scope_maker",
     "scope_of_pk",
     "scope_starts_with",
-    "split_invocation_scope",
     "store_for",
     "tagged_json",
     "tenancy",

@@ -90,7 +90,7 @@ def reencrypt(timers: TimerQuerySet) -> int:
         for job in chunk:
             old = bytes(job.payload)
             try:
-                new = envelope.repack(old, codec)
+                new = envelope.pack(*envelope.unpack(old, codec), codec)
             except CorruptPayload as error:
                 logger.error("The payload of %s was left as it is. %s", job, error)
                 continue

@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router
 
 from .._conf import SETTING, config
-from .._core.delivery import Answer, Delivered, DeliveryBackend, Discarded
+from .._core.delivery import Answer, DeliveryBackend, Discarded, as_answer
 from .._core.durations import Duration, parse_duration
 from .._core.effects import Event, SendDelayed, fired_event
 from .._core.limits import checked_name
@@ -57,8 +57,7 @@ class SessionDelivery(DeliveryBackend):
             return Discarded(status)
         if (job := current_timer()) and job.cancel_requested():
             return Discarded("superseded")
-        answer = session.on_timer(fired_event(scope, effect))
-        return Delivered() if answer is None else answer
+        return as_answer(session.on_timer(fired_event(scope, effect)))
 
 
 class SessionRegistry:
@@ -114,7 +113,7 @@ class SessionRegistry:
                 self._worker.stop()
                 self._worker = None
         elif self._sessions and not clock.virtual_now:  # a TimerClock fires them itself
-            self._worker = Worker(router.db_for_write(TimerJob), timer_filter, timeouts=False)
+            self._worker = Worker(router.db_for_write(TimerJob), timer_filter)
             self._thread = threading.Thread(
                 target=_run, args=[self._worker], name="statichart_timers sessions", daemon=True
             )

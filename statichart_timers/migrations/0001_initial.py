@@ -4,17 +4,11 @@ from django.db import migrations, models
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 import statichart_timers.models._fields
-from statichart_timers._store import routines
 
 
-def install(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
+def skip_unsupported(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
     # On MySQL, Django queues `None` for each constraint that it cannot build, and fails on it.
     schema_editor.deferred_sql[:] = filter(None, schema_editor.deferred_sql)
-    routines.run(schema_editor.connection, routines.install_sql("0001_initial"))
-
-
-def uninstall(apps: Apps, schema_editor: BaseDatabaseSchemaEditor) -> None:
-    routines.run(schema_editor.connection, routines.uninstall_sql("0001_initial"))
 
 
 class Migration(migrations.Migration):
@@ -204,5 +198,7 @@ class Migration(migrations.Migration):
                 ],
             },
         ),
-        migrations.RunPython(install, uninstall, hints={"model_name": "timerjob"}),
+        migrations.RunPython(
+            skip_unsupported, migrations.RunPython.noop, hints={"model_name": "timerjob"}
+        ),
     ]

@@ -1,18 +1,12 @@
 from django.db import migrations, models
 
 import statichart_timers.models._fields
-from statichart_timers._store.schema_changes import InstallRoutines, lock_tables
 
 
 class Migration(migrations.Migration):
-    """Every new column is nullable and has no default, so no table is rewritten."""
-
     dependencies = [("statichart_timers", "0001_initial")]
 
     operations = [
-        migrations.RunPython(
-            lock_tables, migrations.RunPython.noop, hints={"model_name": "timerjob"}
-        ),
         migrations.AddField(
             model_name="latecancel",
             name="chain_id",
@@ -47,5 +41,4 @@ class Migration(migrations.Migration):
                 null=True, verbose_name="resumed at"
             ),
         ),
-        InstallRoutines("0002_follow_ups"),
     ]

@@ -1,20 +1,16 @@
 import django.db.models.functions.text
 from django.db import migrations, models
 
-from statichart_timers._store.schema_changes import AddIndexConcurrently
-
 
 class Migration(migrations.Migration):
-    atomic = False
-
     dependencies = [("statichart_timers", "0002_follow_ups")]
 
     operations = [
-        AddIndexConcurrently(
+        migrations.AddIndex(
             model_name="latecancel",
             index=models.Index(fields=["chain_id"], name="statichart_timers_late_chain"),
         ),
-        AddIndexConcurrently(
+        migrations.AddIndex(
             model_name="timerjob",
             index=models.Index(
                 django.db.models.functions.text.Substr("scope", 1),
@@ -24,7 +20,7 @@ class Migration(migrations.Migration):
                 name="statichart_timers_used",
             ),
         ),
-        AddIndexConcurrently(
+        migrations.AddIndex(
             model_name="timerjob",
             index=models.Index(
                 condition=models.Q(("chain_id__isnull", False)),
@@ -32,7 +28,7 @@ class Migration(migrations.Migration):
                 name="statichart_timers_chain",
             ),
         ),
-        AddIndexConcurrently(
+        migrations.AddIndex(
             model_name="timerjob",
             index=models.Index(
                 condition=models.Q(("dismissed_at__isnull", False)),

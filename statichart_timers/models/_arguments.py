@@ -10,7 +10,9 @@ from .._payload import envelope
 from .._store.base import NewTimer
 
 
-def new_timer(scope: str, effect: SendDelayed, delivery: Delivery) -> NewTimer:
+def new_timer(
+    scope: str, effect: SendDelayed, delivery: Delivery, kind: str = "handler"
+) -> NewTimer:
     if not isinstance(effect, SendDelayed):
         raise InvalidTimer(f"effect must be a SendDelayed, not {type(effect).__name__}.")
     if effect.ordinal > MAX_CALLER_ORDINAL:
@@ -25,12 +27,19 @@ def new_timer(scope: str, effect: SendDelayed, delivery: Delivery) -> NewTimer:
         delivery.timeout,
         effect.delay_ms,
         effect.id_from_author,
+        kind,
         envelope.pack(effect.data, effect.caller_context, config().codec),
     )
 
 
 def timer_to_arm(
-    scope: str, event: str, send_id: str | None, data: object, caller_context: object, delivery: str
+    scope: str,
+    event: str,
+    send_id: str | None = None,
+    data: object = None,
+    caller_context: object = None,
+    delivery: str = "default",
+    kind: str = "handler",
 ) -> NewTimer:
     """Its delay is filled in later, and the store mints its ordinal."""
     effect = SendDelayed(
@@ -41,7 +50,7 @@ def timer_to_arm(
         data=data,
         caller_context=caller_context,
     )
-    return new_timer(scope, effect, config().delivery(delivery))
+    return new_timer(scope, effect, config().delivery(delivery), kind)
 
 
 def distinct_scopes(scopes: Iterable[str]) -> list[str]:

@@ -15,7 +15,6 @@ from .._payload import envelope
 from .._store import store_for
 from .._store.base import Arming, NewTimer
 from ._arguments import timer_to_arm
-from ._extras import Extras
 from ._signals import send_cancelled, send_for_ids
 from ._targets import Target, in_chunks, is_expression
 from ._timing import Timing
@@ -31,17 +30,14 @@ def arm_many(
 ) -> int:
     """`when` is `after`, `at`, `every` and `calendar`. `template` has all else but the scope."""
     after, at, every, calendar = when
-    store = store_for(timers.db)
-    now = store.now()
+    now = store_for(timers.db).now()
     expression = at if is_expression(at) else None
     timing = Timing(after, at if expression is None else now, every, calendar)
-    shared = _first(timing, now) if expression is None else None
-    if not timing.is_plain:
-        template = template._replace(payload=envelope.as_version_2(template.payload))
+    shared = timing.first(now) if expression is None else None
 
     def arming(target: Target) -> Arming:
         try:
-            return Arming(target.scope, *(shared or _first(timing.starting_at(target.at), now)))
+            return Arming(target.scope, *(shared or timing.starting_at(target.at).first(now)))
         except InvalidTimer as error:
             raise InvalidTimer(f"{error} (For {target.scope!r}.)") from None
 
@@ -57,10 +53,7 @@ def arm_many(
                 timer = template._replace(
                     delivery=alias, queue=settings.queue, timeout=settings.timeout
                 )
-                armed, cancelled = store.arm_many(timer, armings, once)
-                send_cancelled(timers, cancelled)
-                send_for_ids(signals.timer_scheduled, timers, armed)
-                count += len(armed)
+                count += _arm(timers, timer, armings, once)
     return count
 
 
@@ -69,7 +62,7 @@ def cancel_many(timers: models.Manager[Any], targets: Iterable[Any], send_id: st
     with transaction.atomic(timers.db):
         for chunk in in_chunks(targets, timers.db):
             scopes = list({target.scope: None for target in chunk})
-            cancelled = store_for(timers.db).cancel_many(scopes, send_id)
+            cancelled = store_for(timers.db).cancel(scopes, send_id)
             send_cancelled(timers, cancelled)
             count += len(cancelled)
     return count
@@ -80,25 +73,18 @@ def new_arming(
 ) -> Arming:
     """One timer for `arm_each`, with a time and a payload of its own."""
     payload = envelope.pack(data, caller_context, config().codec)
-    if not timing.is_plain:
-        payload = envelope.as_version_2(payload)
-    return Arming(checked_name("scope", scope), *_first(timing, now), payload)
+    return Arming(checked_name("scope", scope), *timing.first(now), payload)
 
 
 def arm_each(
     timers: models.Manager[Any], event: str, delivery: str, armings: list[Arming], *, once: bool
 ) -> int:
     """Arm `event` in each of these scopes, and return how many were armed."""
-    template = timer_to_arm("-", event, None, None, None, delivery)
-    with transaction.atomic(timers.db, savepoint=False):
-        armed, cancelled = store_for(timers.db).arm_many(template, armings, once)
-        send_cancelled(timers, cancelled)
-        send_for_ids(signals.timer_scheduled, timers, armed)
-    return len(armed)
+    return _arm(timers, timer_to_arm("-", event, delivery=delivery), armings, once)
 
 
-def _first(timing: Timing, now: datetime) -> tuple[datetime, dict[str, Any] | None]:
-    due_at, series = timing.first(now)
-    if timing.is_plain:
-        return due_at, None
-    return due_at, Extras().with_calendar(timing.calendar).with_series(series).stored
+def _arm(timers: models.Manager[Any], timer: NewTimer, armings: list[Arming], once: bool) -> int:
+    armed = store_for(timers.db).arm(timer, armings, once)
+    send_cancelled(timers, armed.cancelled_ids)
+    send_for_ids(signals.timer_scheduled, timers, armed.ids)
+    return len(armed.ids)

@@ -7,7 +7,6 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from .._core.limits import MAX_NAME_LENGTH
-from .._payload import envelope
 from ._extras import Extras
 from ._fields import InstantField, NameField
 from ._states import State
@@ -18,6 +17,9 @@ class TimerColumns(models.Model):
 
     scope = NameField(_("scope"), max_length=MAX_NAME_LENGTH)
     ordinal = models.BigIntegerField(_("ordinal"))
+    # What it is for, and so how it is run: see `_kinds/`. It has no default in the database, so
+    # that a process of an older release cannot store a timer that would be misread.
+    kind = NameField(_("kind"), max_length=16)
     send_id = NameField(_("send id"), max_length=MAX_NAME_LENGTH)
     event = NameField(_("event"), max_length=MAX_NAME_LENGTH)
     queue = NameField(_("queue"), max_length=MAX_NAME_LENGTH)
@@ -47,8 +49,12 @@ class TimerColumns(models.Model):
     payload = models.BinaryField()
 
     # The fence: a random number that names the running attempt. A counter could repeat after a
-    # server crash, since a claim is not flushed to disk. A batch shares a negative one.
+    # server crash, since a claim is not flushed to disk. A batch shares one.
     claim = models.BigIntegerField(null=True)
+    in_batch = models.BooleanField(default=False, db_default=False)  # its latest attempt was
+    # Its row was locked, so it is not tried before this. Unlike a later `run_at`, this keeps its
+    # place ahead of its scope's other timers.
+    wait_until = InstantField(null=True)
     # `retry()` leaves this failed timer alone: it was dismissed, or its key was cancelled or armed.
     superseded = models.BooleanField(default=False, db_default=False)
     # The scope that it had before a rename. Its idempotency key is still made from that.
@@ -66,14 +72,7 @@ class TimerColumns(models.Model):
         abstract = True
 
     @property
-    def _is_in_batch(self) -> bool:
-        return self.claim is not None and self.claim < 0
-
-    @property
     def _extras(self) -> Extras:
-        # Release 1.0.0 leaves `extras` as it is when it arms an ordinary timer in this row's place.
-        if self.extras is None or envelope.is_version_1(self.payload):
-            return Extras()
         return Extras(self.extras)
 
 

@@ -5,8 +5,6 @@ those of these keys that apply:
 
 - `"series"`: its `rule`, and the `occurrence`, `number` and `suspensions` of `Series`;
 - `"calendar"`: its working hours;
-- `"function"`: true if its event is the name of a timer function;
-- `"invocation"`: true if a machine has invoked that function, and waits for its result;
 - `"failure"`: the fields of `Failure`, if it is a failure step.
 """
 
@@ -51,14 +49,6 @@ class Extras:
         return None if calendar is None else cast(WorkingHours, from_data(calendar))
 
     @property
-    def is_function(self) -> bool:
-        return bool(self._part("function"))
-
-    @property
-    def is_invocation(self) -> bool:
-        return bool(self._part("invocation"))
-
-    @property
     def failure(self) -> Failure | None:
         failure = self._part("failure")
         return None if failure is None else Failure(**failure)
@@ -76,12 +66,6 @@ class Extras:
 
     def with_calendar(self, calendar: WorkingHours | None) -> "Extras":
         return self._with(calendar=calendar and to_data(calendar))
-
-    def with_function(self) -> "Extras":
-        return self._with(function=True)
-
-    def with_invocation(self) -> "Extras":
-        return self._with(function=True, invocation=True)
 
     def with_failure(self, failure: Failure | None) -> "Extras":
         return self._with(failure=failure and asdict(failure))

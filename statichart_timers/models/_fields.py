@@ -7,7 +7,7 @@ from django.db import models
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from .._store import clock, store_for
-from .._store.sqlite import as_text
+from .._store.sqlite.rows import as_text
 
 if TYPE_CHECKING:
     _CharField = models.CharField[Any, Any]
@@ -56,7 +56,7 @@ class DatabaseNow(models.Func):
 
 
 class IndexedScope(models.Func):
-    """The scope, spelt as the partial indexes spell it: see the top of routines.sql."""
+    """The scope, spelt as the partial indexes spell it: see the top of routines.py."""
 
     template = "SUBSTR(%(expressions)s, 1)"
 

@@ -94,6 +94,11 @@ class TimerHost:
         model: type = cls
         return retries_of(model).get(event)
 
+    @classmethod
+    def _timer_joins_batches(cls) -> bool:
+        """Whether its timers may share a transaction. Not if one locks the rows of other hosts."""
+        return True
+
     def _timer_target(self, database: str, at: Any = None) -> Target:
         """This row as a target of a bulk call on the timers of `database`."""
         scope, own = self.timer_scope, manager_for(cast(models.Model, self)).db

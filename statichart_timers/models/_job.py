@@ -23,7 +23,7 @@ from ._queryset import BaseTimerQuerySet
 
 _IDEMPOTENCY_NAMESPACE = uuid.UUID("5b0c3f0e-7d52-4a0b-9a55-1e6f3c8d2b74")
 
-# The scope, spelt so that a statement can pick these indexes and no other: see routines.sql.
+# The scope, spelt so that a statement can pick these indexes and no other: see routines.py.
 _SCOPE = Substr("scope", 1)
 
 if TYPE_CHECKING:
@@ -86,9 +86,9 @@ class TimerJob(TimerColumns):
         ]
         indexes = [
             models.Index(
-                fields=["queue", "run_at", "id"],
+                fields=["queue", "delivery", "run_at", "id"],
                 condition=Q(state__in=READY),
-                name="statichart_timers_due",
+                name="statichart_timers_ready",
             ),
             models.Index(
                 fields=["scope", "queue", "run_at", "id"],

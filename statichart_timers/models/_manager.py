@@ -11,20 +11,19 @@ from django.db.models.expressions import Combinable
 
 from .. import signals
 from .._conf import config
+from .._core.batches import batches
 from .._core.durations import Duration, whole_milliseconds
 from .._core.effects import Cancel, SendDelayed
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
 from .._core.log import logger
-from .._payload import envelope
 from .._store import store_for
-from .._store.base import NewTimer, Row
+from .._store.base import Arming, NewTimer, Row
 from ..schedules import Cron, Every, WorkingHours
 from . import _bulk
 from ._arguments import distinct_scopes, new_timer, timer_to_arm
 from ._changes import CANCEL
 from ._columns import Job
-from ._extras import Extras
 from ._late_cancel import cancelled_late
 from ._queryset import under_key
 from ._signals import send_cancelled, send_on_commit
@@ -38,8 +37,9 @@ _UNTRIED: Row = {
     "discard_status": "",
     "last_error": "",
     "superseded": False,
+    "in_batch": False,
     **dict.fromkeys(["attempted_at", "suspended_at", "resumed_at", "finished_at", "dismissed_at"]),
-    **dict.fromkeys(["claim", "key_scope", "extras", "chain_id"]),
+    **dict.fromkeys(["claim", "key_scope", "extras", "chain_id", "wait_until"]),
 }
 
 
@@ -114,7 +114,7 @@ class BaseTimerManager(models.Manager[Job]):
         """
         timing = Timing(after, at, every, calendar)
         timer = timer_to_arm(scope, event, send_id, data, caller_context, delivery)
-        return self._arm(timer, timing, bool(once), Extras())
+        return self._arm(timer, timing, bool(once))
 
     def cancel(self, scope: str, send_id: Cancel | str) -> int:
         """Cancel the pending timers with this scope and send id, and return how many.
@@ -122,8 +122,8 @@ class BaseTimerManager(models.Manager[Job]):
         A timer that is executing is not counted. It runs on, but is not tried again.
         """
         send_id = send_id.send_id if isinstance(send_id, Cancel) else send_id
-        key = checked_name("scope", scope), checked_name("send_id", send_id)
-        cancelled = store_for(self.db).cancel(*key)
+        scopes = [checked_name("scope", scope)]
+        cancelled = store_for(self.db).cancel(scopes, checked_name("send_id", send_id))
         send_cancelled(self, cancelled)
         return len(cancelled)
 
@@ -207,23 +207,20 @@ class BaseTimerManager(models.Manager[Job]):
         """The async version of `due_for`."""
         return await sync_to_async(self.due_for)(scopes, send_id)
 
-    def _arm(self, timer: NewTimer, timing: Timing, once: bool, extras: Extras) -> Job:
-        database, at = self.db, timing.at
+    def _arm(self, timer: NewTimer, timing: Timing, once: bool = False) -> Job:
+        database, arming = self.db, Arming(timer.scope, timing.at)
         if not timing.is_plain:
             # First, because an `at` that was right for the first call may be too old by now.
             if once and (stored := self._newest(timer)):
                 return stored
-            at, series = timing.first(store_for(database).now())
-            extras = extras.with_calendar(timing.calendar).with_series(series)
+            arming = Arming(timer.scope, *timing.first(store_for(database).now()))
         elif timing.after is not None:
             timer = timer._replace(delay_ms=whole_milliseconds(timing.after))
-        if extras.stored:
-            timer = timer._replace(payload=envelope.as_version_2(timer.payload))
         while True:
-            row, cancelled = store_for(database).arm(timer, at, once, extras.stored)
-            if row:
-                send_cancelled(self, cancelled)
-                return self._scheduled(timer, {**row, "extras": extras.stored}, database)
+            armed = store_for(database).arm(timer, [arming], once)
+            if armed.columns:
+                send_cancelled(self, armed.cancelled_ids)
+                return self._scheduled(timer, {**armed.columns, "extras": arming.extras}, database)
             if stored := self._newest(timer):  # or else it was pruned just now
                 return stored
 
@@ -282,7 +279,7 @@ class BaseTimerManager(models.Manager[Job]):
     ) -> dict[str, Any]:
         asked = distinct_scopes(scopes)
         figures = dict.fromkeys(asked, default)
-        for start in range(0, len(asked), _SCOPES_PER_QUERY):
-            some = self.filter(among(asked[start : start + _SCOPES_PER_QUERY]))
+        for batch in batches(asked, _SCOPES_PER_QUERY):
+            some = self.filter(among(batch))
             figures.update(some.order_by().values_list("scope").annotate(figure=figure))
         return figures

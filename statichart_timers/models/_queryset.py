@@ -14,6 +14,7 @@ from django.db.models import Case, F, Q, Value, When
 from django.db.models.functions import Least
 from django.db.models.lookups import In
 
+from .._core.batches import batches
 from .._core.durations import Duration, parse_offset, parse_working_time
 from .._core.errors import InvalidTimer
 from .._core.states import READY
@@ -78,7 +79,7 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
         with transaction.atomic(self.db):
             # Read each timer's chain now: by its turn, it may have passed that to its follow-up.
             chains = dict(live.order_by("pk").values_list("pk", "chain_id"))
-            return sum(self._cancel(ids, chains) for ids in _in_chunks(list(chains)))
+            return sum(self._cancel(ids, chains) for ids in batches(chains, _CHUNK))
 
     @_changes_timers
     def suspend(self) -> int:
@@ -227,19 +228,19 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
         now = store_for(self.db).now()
         for lead, ids in ids_by_lead.items():
             instant = Value(now - timedelta(microseconds=lead), InstantField())
-            for some in _in_chunks(ids):
+            for some in batches(ids, _CHUNK):
                 yield self._all().filter(change.reach, pk__in=some), instant
 
     def _locked(self) -> Iterator[Self]:
         """Lock these timers, and give them in chunks."""
         locked = self._all().filter(pk__in=self.values("pk")).select_for_update(no_key=True)
-        for ids in _in_chunks(list(locked.pending().order_by("pk").values_list("pk", flat=True))):
+        for ids in batches(locked.pending().order_by("pk").values_list("pk", flat=True), _CHUNK):
             yield self._all().filter(pk__in=ids)
 
     def _newest_in_chains(self) -> Iterator[Self]:
         """Lock the newest timer of each chain that these are in, and give them in chunks."""
         in_chains = self.exclude(chain_id=None).order_by("chain_id")
-        for chain_ids in _in_chunks(list(in_chains.values_list("chain_id", flat=True))):
+        for chain_ids in batches(in_chains.values_list("chain_id", flat=True), _CHUNK):
             newest = self._all().filter(chain_id__in=chain_ids).order_by("chain_id")
             # A timer can pass its chain on while we wait for its lock. Then lock again.
             while len(newest.select_for_update(no_key=True).values_list("pk")) < newest.count():
@@ -276,8 +277,3 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
         )
         send_cancelled(self._all(), ids)
         return len(ids)
-
-
-def _in_chunks(ids: list[int]) -> Iterator[list[int]]:
-    for start in range(0, len(ids), _CHUNK):
-        yield ids[start : start + _CHUNK]

@@ -11,7 +11,6 @@ from .._core.limits import checked_name
 from .._store import store_for
 from . import _moving
 from ._arguments import timer_to_arm
-from ._extras import Extras
 from ._job import TimerJob, TimerManager, TimerQuerySet
 from ._queryset import under_key
 from ._timing import Timing
@@ -119,9 +118,10 @@ class HostTimers:
         """The async version of `reschedule`."""
         return await sync_to_async(self.reschedule)(send_id, at=at, by=by)
 
-    def _arm_function(
+    def _arm_kind(
         self,
-        name: str,
+        kind: str,
+        event: str,
         send_id: str,
         *,
         data: Any = None,
@@ -130,9 +130,10 @@ class HostTimers:
         once: bool = False,
         **when: Any,
     ) -> TimerJob:
+        """`arm`, for a timer that is not for one of the row's handlers."""
         timing, delivery = Timing(**when), delivery or self._delivery
-        timer = timer_to_arm(self._scope, name, send_id, data, caller_context, delivery)
-        return self._manager._arm(timer, timing, bool(once), Extras().with_function())
+        timer = timer_to_arm(self._scope, event, send_id, data, caller_context, delivery, kind)
+        return self._manager._arm(timer, timing, bool(once))
 
     def _under(self, send_id: str) -> TimerQuerySet:
         return self._manager.filter(under_key([self._scope], checked_name("send_id", send_id)))

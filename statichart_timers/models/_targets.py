@@ -1,12 +1,12 @@
 """Reading the targets of `arm_many` and `cancel_many` in chunks, so that memory stays flat."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from reprlib import repr as brief
 from typing import Any, NamedTuple
 
 from django.db import connections, models
 
+from .._core.batches import batches
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
 
@@ -21,9 +21,7 @@ class Target(NamedTuple):
 
 def in_chunks(targets: Iterable[Any], database: str, at: Any = None) -> Iterator[list[Target]]:
     """`at` is an expression on a queryset's rows. A row where it is null is left out."""
-    found = _read(targets, database, at)
-    while chunk := list(islice(found, CHUNK)):
-        yield chunk
+    return batches(_read(targets, database, at), CHUNK)
 
 
 def is_expression(value: object) -> bool:

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 from reprlib import repr as brief
+from typing import Any
 
 from django.conf import settings
 
@@ -12,6 +13,7 @@ from .._store import clock
 from ..schedules import Cron, Every, WorkingHours
 from ..schedules._series import Series, next_occurrence
 from ..schedules._stored import Rule, anchored
+from ._extras import Extras
 
 _EARLIEST = datetime(1, 1, 3, tzinfo=UTC)  # the first instant that every time zone can show
 
@@ -48,11 +50,12 @@ class Timing:
         vars(timing).update(vars(self), at=checked_at(at))
         return timing
 
-    def first(self, now: datetime) -> tuple[datetime, Series | None]:
-        """When the first timer is due, in UTC, and the series that it starts."""
+    def first(self, now: datetime) -> tuple[datetime, dict[str, Any] | None]:
+        """When the first timer is due, in UTC, and its `extras`."""
+        extras = Extras().with_calendar(self.calendar)
         given = self.at if self.after is None else later(now, self.after, self.calendar)
         if self.rule is None:
-            return given or now, None
+            return given or now, extras.stored
         rule = anchored(self.rule, given or now)
         if rule.until and rule.until < now:
             raise InvalidTimer(f"until is in the past: {rule.until}.")
@@ -69,7 +72,7 @@ class Timing:
                 "To count from an old date and start after now, leave at out, and give that date "
                 "as the anchor: Every(months=1, anchor=...)."
             )
-        return due_at, series
+        return due_at, extras.with_series(series).stored
 
 
 def later(moment: datetime, duration: timedelta, calendar: WorkingHours | None) -> datetime:

@@ -1,6 +1,6 @@
 import pytest
 
-from statichart_timers._worker import batch
+from statichart_timers._worker.runners import batch
 from tests.support.gate import Gate
 
 from .coupons import bulk

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from statichart_timers import Delivered, current_timer, signals
 from statichart_timers._conf import config
-from statichart_timers._worker import batch
+from statichart_timers._worker.runners import batch
 from statichart_timers.deliveries import ModelDelivery
 from statichart_timers.models import TimerJob, batch_handler
 from tests.apps.charts.models import Checkout
@@ -206,7 +206,7 @@ def test_a_batch_has_one_timeout():
 def test_the_members_of_a_lost_batch_run_again_alone_and_spend_nothing():
     due("many")
     long_ago = timezone.now() - timedelta(minutes=1)
-    timers.update(state="executing", claim=-7, attempts=1, attempted_at=long_ago)
+    timers.update(state="executing", claim=7, in_batch=True, attempts=1, attempted_at=long_ago)
     fire()
     assert (calls(), outcomes()) == ([[1], [2], [3]], [DONE] * 3)
 

@@ -11,9 +11,10 @@ from django.utils import timezone
 from statichart_timers._store import store_for
 from statichart_timers._store.base import TimerFilter
 from statichart_timers._store.postgresql import PostgreSQLStore
-from statichart_timers._worker import batch, upkeep
+from statichart_timers._worker import upkeep
 from statichart_timers._worker.loop import Worker
 from statichart_timers._worker.rescue import rescue
+from statichart_timers._worker.runners import batch
 from statichart_timers.models import TimerJob
 from tests.apps.coupons.models import Coupon, Script
 from tests.support.races import Caller, attempt_held_at, lock, wait_for_lock_waiters
@@ -152,7 +153,7 @@ def test_two_workers_and_callers_that_lock_rows_in_the_opposite_order_never_dead
     def work(index):
         if index < 2:
             worker = Worker("default", TimerFilter())
-            return wait_until(lambda: worker.drain() or not timers.filter(finished_at=None), 60)
+            return wait_until(lambda: worker.drain() and not timers.filter(finished_at=None), 60)
         while timers.filter(finished_at=None):
             with transaction.atomic():
                 for pk in range(40, 0, -3):

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from statichart_timers import Delivered, Failure, InvalidTimer, Retry, signals
+from statichart_timers import Delivered, DeliveryBackend, Failure, InvalidTimer, Retry, signals
 from statichart_timers.models import TimerJob, _handlers, timer_handler
 from statichart_timers.status import get_status
 from tests.apps.plans.models import Entry, Plan
@@ -123,7 +123,7 @@ def test_a_cancel_does_not_dismiss_a_failed_timer(clock, plan):
     assert timers.failed().count() == 1
 
 
-class OwnBackend:
+class OwnBackend(DeliveryBackend):
     def deliver(self, scope, effect):
         raise KeyError(effect.data)
 

@@ -227,10 +227,10 @@ def test_an_attempt_does_not_wait_for_an_arm_whose_caller_waits_for_its_row(
 @pytest.fixture(params=["caller first", "attempt first"])
 def race(request, gate, monkeypatch):
     """Makes a call as an attempt ends. One has changed the timer's row, and the other waits."""
-    record_many = PostgreSQLStore.record_many
+    record = PostgreSQLStore.record
 
     def record_and_wait(*arguments):
-        changes = record_many(*arguments)
+        changes = record(*arguments)
         Script().gate(gate.path)
         return changes
 
@@ -242,7 +242,7 @@ def race(request, gate, monkeypatch):
         return count
 
     def attempt_first(call):
-        monkeypatch.setattr(PostgreSQLStore, "record_many", record_and_wait)
+        monkeypatch.setattr(PostgreSQLStore, "record", record_and_wait)
         gate.open()
         gate.reached()
         called = in_thread(call)

@@ -217,14 +217,6 @@ def test_a_rule_that_cannot_be_read_fails_loudly_and_a_retry_goes_on(clock, plan
     assert states(plan) == ["delivered", "scheduled"]
 
 
-def test_a_series_and_a_failure_step_have_a_version_that_the_last_release_refuses(clock, plan):
-    plan.will(["decline"]).timers.arm("charge", after="0s")
-    plan.timers.arm("renew", every="1h")
-    clock.advance("1h")
-    versions = [bytes(job.payload[:2]) for job in timers.order_by("pk")]
-    assert versions == [b"v1", b"v2", b"v2", b"v2"]
-
-
 def test_a_series_is_encrypted_and_survives_a_change_of_key(clock, plan, settings):
     old, new = Fernet.generate_key(), Fernet.generate_key()
 

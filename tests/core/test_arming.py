@@ -9,7 +9,7 @@ from statichart_timers import InvalidTimer
 from statichart_timers.models import TimerJob
 from tests.support.timers import effect, fire, fresh, together
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.pairing]
 timers = TimerJob.objects
 
 

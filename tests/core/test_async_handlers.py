@@ -13,7 +13,7 @@ from tests.apps.couriers.models import Parcel
 from tests.support.sql import sql
 from tests.support.timers import fire, fresh, in_thread
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.pairing]
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from tests.support.timers import (
 )
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.pairing]
 timers = TimerJob.objects
 PENDING = ["scheduled", "available", "retryable", "suspended"]
 AT_ONCE = "tests.apps.core.script.at_once"

@@ -84,6 +84,7 @@ call_command("check", "--tag", "statichart_timers")
 
 
 def test_a_misspelling_of_the_settings_own_name_is_noticed(settings):
+    settings.STATICHART_TIMERS = {}  # `del` alone would leave the settings cached
     del settings.STATICHART_TIMERS
     settings.STATECHART_TIMERS = {}
     assert_only("E001", "Write STATICHART_TIMERS")
@@ -93,6 +94,7 @@ def test_a_misspelling_of_the_settings_own_name_is_noticed(settings):
     ("cluster", "check_id", "text"),
     [
         ({"broker_class": None}, "W001", BROKER),
+        ({"timer_workers": 0}, "E003", "from 1 up"),
         ({"broker_class": "django_q.brokers.orm.ORM"}, "W001", BROKER),
         ({"timer_queue": ["timers"]}, "E003", "Write 'timer_queues'"),
         ({"timer_queues": "timers"}, "E003", "not a list"),
@@ -136,13 +138,9 @@ def test_sqlite_needs_its_options_and_the_hint_can_be_pasted(missing, check_id, 
 
 
 @pytest.mark.postgresql
-@pytest.mark.parametrize(
-    ("options", "check_id", "text"),
-    [({"isolation_level": 4}, "E005", "READ COMMITTED"), ({"pool": True}, "W005", "pool")],
-)
-def test_unsafe_postgresql_options_are_named(options, check_id, text, monkeypatch):
-    monkeypatch.setitem(connection.settings_dict, "OPTIONS", options)
-    assert_only(check_id, text)
+def test_another_isolation_level_is_named(monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"isolation_level": 4})
+    assert_only("E005", "READ COMMITTED")
 
 
 @pytest.mark.postgresql

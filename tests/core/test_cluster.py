@@ -6,12 +6,20 @@ from statistics import median
 import pytest
 from django.db import connection, transaction
 from django_q.models import OrmQ, Task
-from django_q.tasks import async_task, schedule
+from django_q.tasks import schedule
 
 from statichart_timers.models import TimerJob
 from tests.apps.core.models import Device, Effect
 from tests.support.sql import transactions_so_far
-from tests.support.timers import deliveries, effect, fresh, scripted, together, wait_for_state
+from tests.support.timers import (
+    deliveries,
+    effect,
+    effects,
+    fresh,
+    scripted,
+    together,
+    wait_for_state,
+)
 from tests.support.waiting import wait_until
 
 timers = TimerJob.objects
@@ -61,17 +69,17 @@ def test_the_hosts_own_tasks_go_on_working(broker, start_cluster, start_command,
     assert recorded("task") == 1
 
 
-@pytest.mark.postgresql  # django-q2 looks at schedules every 30 s, so one pass pays for this
+@pytest.mark.postgresql
 def test_the_hosts_own_schedules_go_on_working(start_cluster):
     schedule(RECORD, "scheduled")
-    start_cluster()
-    assert wait_until(lambda: recorded("scheduled"), timeout=90, every=0.2) == 1
+    start_cluster(q={"broker_class": "tests.faults.hosts.WithAHastyGuard"})
+    assert wait_until(lambda: recorded("scheduled")) >= 1
 
 
 def test_timers_fire_while_the_hosts_redis_is_down(start_cluster, redis):
     cluster = start_cluster(q={"orm": None, "redis": {"host": "127.0.0.1", "port": redis.port}})
     redis.stop()
-    wait_until(lambda: "Cannot fetch django-q2's own tasks" in cluster.log)
+    wait_until(lambda: "Failed to pull task from broker" in cluster.log)
     wait_for_state(scripted(), "delivered", timeout=3)
 
 
@@ -91,13 +99,6 @@ def test_timer_database_names_the_database(start_cluster):
     there = timers.db_manager("other").schedule("s", effect(delay_ms=300), delivery="script")
     wait_for_state(there, "delivered")
     assert fresh(here).state == "scheduled"
-
-
-def test_a_delivery_may_outlast_django_q2s_timeout_and_retry(start_cluster, tmp_path):
-    start_cluster(q={"timeout": 1, "retry": 2})
-    job = scripted("s", ["note", str(tmp_path / "notes")], ["sleep", 5])
-    assert wait_for_state(job, "delivered").attempts == 1
-    assert len((tmp_path / "notes").read_text().split()) == 1
 
 
 def test_a_timer_that_waits_for_a_worker_is_pending(start_cluster, tmp_path):
@@ -125,30 +126,19 @@ def test_a_watchdog_armed_1000_times_from_two_sides_fires_once_after_the_last(st
     assert (job.attempted_at >= job.due_at, Device.objects.get().times_offline) == (True, 1)
 
 
-def test_a_backlog_fires_oldest_first_while_the_hosts_tasks_keep_running(start_cluster):
-    pairs = [(f"s{n}", effect(delay_ms=1000 - n, data=[["sleep", 0.004]])) for n in range(1000)]
+def test_a_backlog_fires_oldest_first(start_cluster):
+    pairs = [(f"s{n}", effect(delay_ms=300 - n)) for n in range(300)]
     jobs = timers.schedule_many(pairs, delivery="script")
-    start_cluster(q={"workers": 1})
-    wait_until(Effect.objects.exists)
-    async_task(RECORD, "task")
-    wait_until(lambda: Effect.objects.count() == 1001, timeout=90, every=0.1)
-    order = list(Effect.objects.order_by("pk").values_list("job_id", flat=True))
-    assert order[-1] != 0
-    assert [job_id for job_id in order if job_id] == [job.pk for job in reversed(jobs)]
-
-
-def test_timers_keep_firing_through_a_backlog_of_the_hosts_tasks(start_cluster):
-    for _ in range(200):
-        async_task(RECORD, "task", 0.1)
-    start_cluster()
-    wait_for_state(scripted(delay_ms=500), "delivered")
-    assert recorded("task") < 150
+    time.sleep(0.3)
+    start_cluster(q={"timer_workers": 1})
+    wait_until(lambda: Effect.objects.count() == 300, every=0.1)
+    assert effects() == [job.pk for job in reversed(jobs)]
 
 
 @pytest.mark.alone
 @pytest.mark.sqlite
 def test_web_requests_and_two_workers_share_one_sqlite_file(start_cluster):
-    pairs = [(f"s{n}", effect(data=[["sleep", 0.05]])) for n in range(200)]
+    pairs = [(f"s{n}", effect(data=[["sleep", 0.05]])) for n in range(120)]
     timers.schedule_many(pairs, delivery="script")
     cluster = start_cluster()
     wait_until(Effect.objects.exists)
@@ -163,16 +153,16 @@ def test_web_requests_and_two_workers_share_one_sqlite_file(start_cluster):
             time.sleep(0.05)
         return slowest
 
-    assert max(together(3, requests)) < 5  # the drain as a whole takes over 10 s
+    assert max(together(3, requests)) < 4  # the drain as a whole takes over 6 s
     assert "locked" not in cluster.log
     assert not timers.filter(attempts__gt=1).exists()
 
 
 @pytest.mark.postgresql
-def test_an_idle_cluster_runs_at_most_20_transactions_a_second(start_cluster):
+def test_an_idle_cluster_of_any_size_runs_at_most_20_transactions_a_second(start_cluster):
     connection.close()  # which reports this process's own
-    start_cluster()
-    time.sleep(2)
+    start_cluster(q={"timer_workers": 5})
+    time.sleep(1.5)
     before = transactions_so_far()
-    time.sleep(6)
-    assert 0 < transactions_so_far() - before < 6 * 20 * 1.25  # the figures lag by up to a second
+    time.sleep(4)
+    assert 0 < transactions_so_far() - before < (4 + 1.5) * 20  # the figures lag by up to a second

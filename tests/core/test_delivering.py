@@ -11,7 +11,7 @@ from statichart_timers.testing import TimerClock
 from tests.support.timers import deliveries, effect, effects, fire, fresh, in_thread, scripted
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.django_db(transaction=True), pytest.mark.pairing]
 timers = TimerJob.objects
 
 

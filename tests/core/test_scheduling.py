@@ -11,7 +11,7 @@ from statichart_timers.testing import TimerClock
 from tests.apps.core.models import Device
 from tests.support.timers import deliveries, effect, fire, fresh, in_thread, scripted, together
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.pairing]
 timers = TimerJob.objects
 
 

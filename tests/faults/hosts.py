@@ -1,15 +1,19 @@
 """What hosts do around django-q2. A cluster gets one by naming its broker as `broker_class`."""
 
+import multiprocessing
 import os
 import signal
+import sys
 import time
-from pathlib import Path
+from multiprocessing import synchronize
 
-from django_q import signals
-from django_q.brokers import Broker
+from django_q import cluster, signals
 from django_q.brokers.orm import ORM
 from django_q.conf import Conf
+from django_q.queues import Queue
 
+from statichart_timers._cluster.guard import TimerProcesses
+from statichart_timers._store.postgresql import PostgreSQLStore
 from statichart_timers.broker import TimerBrokerMixin
 from statichart_timers.signals import timer_failed
 from tests.apps.core.models import Effect
@@ -21,29 +25,14 @@ def recorded(name):
     return Effect.objects.filter(scope=name).count()
 
 
-def echo(value):
-    """A task whose result is as large as its argument."""
-    return value
-
-
 def read_own_key(task, **_):
     return task["request_id"]
-
-
-def die_if_asked(task, **_):
-    if task["name"] == "fatal":
-        os.kill(os.getpid(), signal.SIGKILL)
 
 
 class WithReceivers(TimerBrokerMixin, ORM):
     def ping(self):  # the guard calls it before it starts any process
         for each in signals.pre_execute, signals.post_execute_in_worker, signals.post_execute:
             each.connect(read_own_key)
-
-
-class DyingUnderTheGuardsLock(TimerBrokerMixin, ORM):
-    def ping(self):
-        signals.post_execute_in_worker.connect(die_if_asked)
 
 
 def die_after_a_failure(job, **_):
@@ -56,34 +45,52 @@ class DyingAfterAFailure(TimerBrokerMixin, ORM):
         timer_failed.connect(die_after_a_failure)
 
 
-class SlowORM(ORM):
-    """As a hosted queue with long polling: a fetch waits at the server until a task comes."""
-
-    def dequeue(self):
-        while not (tasks := super().dequeue()):
-            pass
-        return tasks
+def note_spawn(proc_name, **_):
+    print(f"post_spawn in {proc_name} at {os.getpid()}", flush=True)
 
 
-class LongPolling(TimerBrokerMixin, SlowORM):
-    pass
+class NotingSpawns(TimerBrokerMixin, ORM):
+    def ping(self):
+        signals.post_spawn.connect(note_spawn)
 
 
-class EmptyHostedQueue(Broker):
-    """Notes each request that would be billed. A fetch takes `Q_CLUSTER["wait"]` seconds."""
+class WithStartMethod(TimerBrokerMixin, ORM):
+    """django-q2 forks wherever it can. Elsewhere its guard uses the platform's method, as here."""
 
-    def dequeue(self):
-        self._note("fetch")
-        time.sleep(Conf.conf["wait"])
-
-    def queue_size(self):
-        self._note("size")
-        return 0
-
-    def _note(self, request):
-        with Path(Conf.conf["requests"]).open("a") as notes:
-            print(request, time.monotonic(), file=notes)
+    def ping(self):
+        method = Conf.conf["start_method"]
+        multiprocessing.set_start_method(method, force=True)
+        cluster.get_mp_context = multiprocessing.get_context
+        guard = sys._getframe(1).f_locals["self"]
+        guard.task_queue, guard.result_queue = Queue(), Queue()
+        guard.event_out = multiprocessing.Event()
 
 
-class Hosted(TimerBrokerMixin, EmptyHostedQueue):
-    pass
+class UsingTheDatabase(TimerBrokerMixin, ORM):
+    """The guard has a connection when it starts its processes, as it has after a schedule."""
+
+    def ping(self):
+        Effect.objects.exists()
+
+
+class WithTheClockSetBack(TimerBrokerMixin, ORM):
+    """After a step back of 8 s, a wait with a deadline on the wall clock lasts so much longer."""
+
+    def ping(self):
+        now, wait, started = time.time, synchronize.Condition.wait, time.monotonic()
+        time.time = lambda: now() - 8 * (time.monotonic() > started + 0.5)
+        synchronize.Condition.wait = lambda self, timeout=None: wait(self, timeout and timeout + 8)
+
+
+class NotingLooks(TimerBrokerMixin, ORM):
+    def ping(self):
+        upcoming = PostgreSQLStore.upcoming
+        PostgreSQLStore.upcoming = lambda *given: print("a look", flush=True) or upcoming(*given)
+
+
+class WithAHastyGuard(TimerBrokerMixin, ORM):
+    """The guard looks at schedules when its cycles add up to 30 s. Here each counts as that."""
+
+    def ping(self):
+        Conf.GUARD_CYCLE, wait = 30, TimerProcesses.wait
+        TimerProcesses.wait = lambda self, timeout: wait(self, 0.5)

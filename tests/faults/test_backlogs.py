@@ -75,5 +75,5 @@ def test_no_call_reads_more_rows_for_a_large_backlog(statistics, scopes, backlog
     with transaction.atomic():
         before, worker = rows_read(), Worker("default", TimerFilter())
         # On a busy machine, so short a drain may end before its first timer.
-        wait_until(lambda: worker.drain(0.05) or worker.tally["delivered"])
+        wait_until(lambda: (worker.drain(0.05), worker.tally["delivered"])[1])
         assert 0 < rows_read() - before < 2000 + 200 * worker.tally["delivered"]

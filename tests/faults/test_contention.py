@@ -55,7 +55,12 @@ def test_a_caller_who_locks_the_row_first_wins_without_a_deadlock(start_cluster,
         wait_for_lock_waiter()
         device.timers.arm("offline", after="1h")
         device.timers.cancel("unplugged")
-    assert wait_for_state(old, "discarded").discard_status == "superseded"
+    wait_until(lambda: fresh(old).finished_at)
+    # It was still waiting for the row, or had just been put back.
+    assert (fresh(old).state, fresh(old).discard_status) in {
+        ("discarded", "superseded"),
+        ("cancelled", ""),
+    }
     assert Device.objects.get().times_offline == 0
 
 
@@ -101,10 +106,10 @@ def test_a_blocked_scope_makes_no_process_spin(blocker, start_cluster, backlog, 
         cluster = start_cluster()
         if blocker == "a running delivery":
             gate.reached()
-        time.sleep(1)
+        time.sleep(0.5)
         before = cpu_seconds(cluster, postgresql)
-        time.sleep(3)
-        assert cpu_seconds(cluster, postgresql) - before < 3 * 0.35
+        time.sleep(2)
+        assert cpu_seconds(cluster, postgresql) - before < 2 * 0.35
         assert effects() == []
 
 

@@ -1,104 +1,150 @@
-"""A cluster goes on, and can still be stopped, whichever of its processes dies."""
-
-import random
-import time
+"""A cluster starts, replaces and stops its timer processes, whatever becomes of its others."""
 
 import pytest
-from django_q.models import OrmQ, Task
+from django.db import connection
 from django_q.tasks import async_task
 
+from statichart_timers.models import TimerJob
 from tests.support.servers import is_alive, kill_all
-from tests.support.timers import effects, scripted, wait_for_state
+from tests.support.timers import effects, fresh, scripted, wait_for_state
 from tests.support.waiting import wait_until
 
 from .hosts import RECORD, recorded
 
-pytestmark = pytest.mark.postgresql  # nothing here depends on the database, so one pass is enough
-
-CHILDREN = {
-    "both workers": lambda cluster: wait_until(lambda: len(w := cluster.workers) == 2 and w),
-    "monitor": lambda cluster: [cluster.monitor],
-    "pusher": lambda cluster: [cluster.pusher],
-}
+one_database_is_enough = pytest.mark.postgresql
 
 
-def assert_goes_on(name):
-    """A timer fires, and a task runs and has its result saved."""
-    task_id = async_task(RECORD, name)
-    wait_for_state(scripted(f"after {name}"), "delivered")
-    wait_until(Task.objects.filter(id=task_id, success=True).exists)
-    assert recorded(name) == 1
+def host(name, **q):
+    return {"broker_class": f"tests.faults.hosts.{name}", **q}
 
 
-def test_timers_and_tasks_go_on_after_any_idle_child_is_killed(start_cluster):
-    cluster = start_cluster()
+def assert_fires(scope, within=30):
+    wait_for_state(scripted(scope), "delivered", timeout=within)
+
+
+def all_of(cluster, count=3):
+    return wait_until(lambda: len(found := cluster.timer_processes) == count and found)
+
+
+def assert_all_leave(processes):
+    wait_until(lambda: not any(map(is_alive, processes)), timeout=10, every=0.1)
+
+
+@one_database_is_enough
+def test_timers_go_on_whichever_idle_processes_are_killed(start_cluster):
+    cluster = start_cluster(q=host("NotingSpawns"))
+    wait_until(lambda: len(cluster.workers) == 2)
+    # That leaves django-q2's own queues locked for ever.
+    kill_all([*cluster.workers, cluster.monitor, cluster.pusher])
     for attempt in range(2):
-        for name, find in CHILDREN.items():
-            kill_all(find(cluster))
-            assert_goes_on(f"{name} {attempt}")
-    assert cluster.stop() == 0
+        kill_all(all_of(cluster))
+        assert_fires(f"after {attempt}")
+    last = all_of(cluster)
+    wait_until(lambda: cluster.log.count("post_spawn in Timers") == 9)
+    assert cluster.log.count("Replaced the timer process") == 6
+    cluster.process.terminate()
+    assert_all_leave(last)
 
 
-def test_they_go_on_after_kills_in_the_middle_of_large_tasks_and_results(start_cluster):
-    cluster, chance = start_cluster(q={"save_limit": 1}), random.Random(1)
-    for _ in range(12):
-        for _ in range(3):
-            async_task("tests.faults.hosts.echo", chance.randbytes(1_000_000))
-        time.sleep(chance.random() * 0.4)
-        kill_all([chance.choice(cluster.processes[2:])])  # any but `qcluster` and its guard
-    wait_until(lambda: len(cluster.processes) == 6 and all(map(is_alive, cluster.processes)))
-    assert_goes_on("the kills")
-    assert "Traceback" not in cluster.log
-    assert cluster.stop() == 0
+@one_database_is_enough
+def test_idle_processes_that_are_frozen_hold_up_no_other(start_cluster):
+    processes = all_of(start_cluster())
+    for awake in processes:
+        for each in processes:
+            each.resume() if each is awake else each.suspend()
+        assert_fires(f"by {awake.pid}", within=5)
 
 
-def test_a_worker_that_dies_holding_the_guards_lock_is_replaced(start_cluster):
-    host = {"broker_class": "tests.faults.hosts.DyingUnderTheGuardsLock", "workers": 1}
-    start_cluster(q=host)
-    async_task(RECORD, "fatal", task_name="fatal")
-    wait_until(lambda: recorded("fatal"))
-    assert_goes_on("the death")
-
-
-def test_an_idle_worker_that_is_frozen_holds_up_no_other(start_cluster):
+@one_database_is_enough
+@pytest.mark.parametrize("victim", ["qcluster", "guard"])
+def test_no_timer_process_outlives_its_cluster(victim, start_cluster, gate):
+    job = scripted("s", gate.step)
     cluster = start_cluster()
-    for number, worker in enumerate(CHILDREN["both workers"](cluster)):
-        # Not while it is reading a message, which is the one moment when it would.
-        wait_until(lambda worker=worker: worker.status() == "sleeping")
-        worker.suspend()
-        assert_goes_on(f"freeze {number}")
-        worker.resume()
+    processes = all_of(cluster)
+    gate.reached()
+    cluster.processes[["qcluster", "guard"].index(victim)].kill()
+    wait_until(lambda: sum(map(is_alive, processes)) == 1)
+    gate.open()
+    assert_all_leave(processes)
+    assert (fresh(job).state, fresh(job).attempts) == ("delivered", 1)
 
 
-def test_the_children_of_a_killed_guard_bridge_the_restart_and_then_leave(start_cluster):
+@one_database_is_enough
+def test_sigterm_to_every_process_lets_a_delivery_finish(start_cluster, gate):
+    job = scripted("s", gate.step)
     cluster = start_cluster()
-    assert_goes_on("the start")
-    _, guard, *children = cluster.processes
-    guard.kill()
-    assert_goes_on("the guard")
-    cluster.wait()  # which tells the process manager to start another
-    wait_until(lambda: not any(map(is_alive, children)), every=0.1)
+    processes = all_of(cluster)
+    gate.reached()
+    for each in cluster.processes:
+        each.terminate()
+    gate.open()
+    assert_all_leave(processes)
+    assert (fresh(job).state, fresh(job).attempts) == ("delivered", 1)
 
 
-@pytest.mark.parametrize("q", [{"recycle": 2}, {"max_rss": 1}], ids=["recycle", "max_rss"])
-def test_sigterm_ends_a_cluster_that_recycles_its_workers_under_a_backlog(
+@one_database_is_enough
+@pytest.mark.parametrize("q", [{"recycle": 1}, {"max_rss": 1}], ids=["recycle", "max_rss"])
+def test_processes_are_recycled_under_a_backlog_and_sigterm_still_ends_the_cluster(
     q, start_cluster, backlog
 ):
-    backlog(scopes=3000, steps=[["sleep", 0.02]])
-    for _ in range(30):
-        async_task(RECORD, "task", 0.1)
+    backlog(scopes=2000, steps=[["sleep", 0.02]])
     cluster = start_cluster(q=q)
-    wait_until(lambda: "recycled worker" in cluster.log and any(effects()), every=0.1)
+    wait_until(lambda: cluster.log.count("firing timers at") > 3, every=0.1)
     processes = cluster.processes
-    assert cluster.stop(timeout=30) == 0
-    wait_until(lambda: not any(map(is_alive, processes)))
-    assert Task.objects.count() == recorded("task")
+    assert cluster.stop(timeout=10) == 0
+    assert_all_leave(processes)
+    assert "is recycled" in cluster.log
+    assert "Replaced" not in cluster.log
+    assert set(TimerJob.objects.values_list("state", flat=True)) <= {
+        "delivered",
+        "scheduled",
+        "available",
+    }
 
 
-def test_a_stopping_cluster_finishes_the_tasks_that_it_has_fetched(start_cluster):
-    for _ in range(8):
-        async_task(RECORD, "task", 0.5)
-    cluster = start_cluster(q={"recycle": 1, "bulk": 8})
-    wait_until(lambda: recorded("task"))
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_processes_need_no_fork(method, start_cluster):
+    cluster = start_cluster(q=host("WithStartMethod", start_method=method, workers=1))
+    assert_fires("first")
+    all_of(cluster, 2)[0].kill()
+    wait_until(lambda: "Replaced the timer process" in cluster.log)
+    processes = all_of(cluster, 2)
+    assert_fires("second")
     assert cluster.stop() == 0
-    assert (recorded("task"), OrmQ.objects.count()) == (8, 0)
+    assert_all_leave(processes)
+
+
+@pytest.mark.postgresql
+@pytest.mark.parametrize(
+    ("q", "database"),
+    [({"sync": True}, {"CONN_MAX_AGE": 60}), ({}, {"OPTIONS": {"pool": {"min_size": 2}}})],
+    ids=["sync", "pool"],
+)
+def test_no_process_inherits_a_connection(q, database, start_cluster, backlog):
+    cluster = start_cluster(q=host("UsingTheDatabase", **q), database=database)
+    jobs = backlog(scopes=200)
+    async_task(RECORD, "task")
+    wait_until(lambda: recorded("task") and len(effects()) > len(jobs), every=0.1)
+    ports = [
+        each.laddr.port
+        for process in cluster.processes[1:]
+        for each in process.net_connections()
+        if each.raddr and each.raddr.port == connection.settings_dict["PORT"]
+    ]
+    assert len(ports) == len(set(ports)) > 1
+    assert "Traceback" not in cluster.log
+
+
+@one_database_is_enough
+def test_no_wait_depends_on_the_wall_clock(start_cluster):
+    cluster = start_cluster(q=host("WithTheClockSetBack"))
+    wait_for_state(scripted("first", delay_ms=600), "delivered", timeout=5)
+    kill_all(all_of(cluster))
+    assert_fires("second", within=5)
+
+
+def test_run_once_fires_what_is_due(start_command, backlog):
+    jobs = backlog(scopes=200, steps=[["sleep", 0.005]])
+    later = scripted("later", delay_ms=3_600_000)
+    assert start_command("qcluster", "--run-once").wait() == 0
+    assert (effects(), fresh(later).state) == ([job.pk for job in jobs], "scheduled")

@@ -70,17 +70,6 @@ def test_a_killed_clusters_timer_fires_once_another_is_up(start_cluster, gate):
     assert_recovers(first, later, within=10)
 
 
-def test_a_killed_pusher_disturbs_no_delivery(start_cluster, gate):
-    first, later = two_timers(gate.step)
-    cluster = start_cluster()
-    gate.reached()
-    cluster.pusher.kill()
-    gate.open()
-    wait_for_state(later, "delivered", timeout=10)
-    last = wait_for_state(scripted("other", delay_ms=1000), "delivered", timeout=10)
-    assert (effects(), fresh(first).attempts) == ([first.pk, later.pk, last.pk], 1)
-
-
 def test_a_slow_delivery_is_not_taken_for_dead(start_cluster, gate, route):
     start_cluster(database=route)
     start_cluster(database=route)  # on SQLite, Django's checks would wait for the delivery

@@ -31,23 +31,20 @@ def test_a_drain_resumes_by_itself_and_every_write_lands_once(
     cluster = start_cluster()
     wait_until(lambda: len(effects()) > 50)
     lines_before = cluster.log.count("\n")
-    outage(postgresql, how, seconds=4)
+    outage(postgresql, how, seconds=1.5)
     landed = len(effects())
     assert landed < len(jobs)
     wait_until(lambda: len(effects()) > landed, timeout=5)
     wait_until(lambda: not TimerJob.objects.exclude(state="delivered").exists(), every=0.1)
     assert sorted(effects()) == [job.pk for job in jobs]
-    # A traceback or two for each process, however long the outage lasts.
+    # One traceback for each timer process, however long the outage lasts.
     assert 0 < cluster.log.count("Trying again until it works") <= 4
     assert cluster.log.count("\n") - lines_before < 1000
-    assert "reincarnated" not in cluster.log
+    assert "Replaced the timer process" not in cluster.log
 
 
-@pytest.mark.parametrize("age", [0, None])
-def test_an_idle_cluster_with_stale_connections_fires_within_5_seconds(
-    age, postgresql, start_cluster
-):
-    start_cluster(database={"CONN_MAX_AGE": age})
+def test_an_idle_cluster_with_stale_connections_fires_within_5_seconds(postgresql, start_cluster):
+    start_cluster()
     for job in [scripted(f"s{n}", ["sleep", 0.3]) for n in range(2)]:
         wait_for_state(job, "delivered")
     outage(postgresql, "stop", seconds=0)

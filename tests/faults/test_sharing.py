@@ -1,17 +1,15 @@
-"""Timers share a cluster with each other's queues, and with the host's own tasks."""
+"""Timers share a cluster with each other's queues, and are no part of the host's own tasks."""
 
 import time
-from itertools import pairwise
 from statistics import median
 
 import pytest
-from django.db import connection
+from django.utils import timezone
 from django_q.models import OrmQ, Task
 from django_q.tasks import async_task
 
 from statichart_timers.models import TimerJob
 from tests.apps.core.models import Effect
-from tests.support.sql import transactions_so_far
 from tests.support.timers import deliveries, effect, effects, scripted, wait_for_state
 from tests.support.waiting import wait_until
 
@@ -42,41 +40,32 @@ def test_each_busy_queue_has_its_turn_and_a_lone_timer_is_hardly_late(start_clus
     assert min(served) > max(served) / 4
 
 
-@pytest.mark.parametrize(
-    "broker", ["tests.apps.core.tasks.OwnBroker", "tests.faults.hosts.LongPolling"]
-)
-def test_a_task_that_waits_behind_deliveries_for_longer_than_retry_runs_once(
-    broker, start_cluster, new_gate
-):
-    start_cluster(q={"broker_class": broker, "timeout": 3, "retry": 4})
+def test_a_timer_never_waits_for_a_task_nor_a_task_for_a_timer(start_cluster, new_gate):
+    start_cluster()
     gates = [new_gate("a"), new_gate("b")]
     for gate in gates:
         scripted(gate.path.name, gate.step)
         gate.reached()
-    async_task(RECORD, "task")
-    time.sleep(9)
+    async_task(RECORD, "quick")
+    wait_until(lambda: recorded("quick"))
     for gate in gates:
         gate.open()
-    wait_until(lambda: not OrmQ.objects.exists())
-    async_task(RECORD, "last")  # any repeat would be queued ahead of it
-    wait_until(lambda: recorded("last"))
-    assert recorded("task") == 1
-
-
-def test_a_long_delivery_beside_a_backlog_of_tasks_holds_up_neither_side(start_cluster, gate):
-    for _ in range(400):
-        async_task(RECORD, "task", 0.2)
-    scripted("long", gate.step)
-    start_cluster()
-    gate.reached()
-    before = recorded("task")
-    wait_for_state(scripted("other"), "delivered")
-    wait_until(lambda: recorded("task") > before + 5)
+    for _ in range(4):
+        async_task(RECORD, "slow", 60)
+    wait_until(lambda: not OrmQ.objects.filter(lock__lte=timezone.now()).exists())
+    assert lateness(scripted("other", delay_ms=200)) < 2
 
 
 def test_the_hosts_receivers_and_log_never_meet_a_timer(start_cluster):
     cluster = start_cluster(q={"broker_class": "tests.faults.hosts.WithReceivers"})
-    wait_until(lambda: len(cluster.workers) == 2 and cluster.monitor and "running." in cluster.log)
+    wait_until(
+        lambda: (
+            len(cluster.workers) == 2
+            and len(cluster.timer_processes) == 3
+            and cluster.monitor
+            and "running." in cluster.log
+        )
+    )
     before = cluster.log
     for number in range(10):
         wait_for_state(scripted(f"s{number}"), "delivered")
@@ -84,29 +73,13 @@ def test_the_hosts_receivers_and_log_never_meet_a_timer(start_cluster):
     assert not Task.objects.exists()
 
 
-@pytest.mark.parametrize("wait", [0, 1, 20], ids=["SQS", "IronMQ", "SQS with long polling"])
-def test_a_hosted_queue_makes_no_timer_late_and_is_asked_no_more_than_by_stock(
-    wait, start_cluster, tmp_path
-):
-    file = tmp_path / "requests"
-    q = {"broker_class": "tests.faults.hosts.Hosted", "wait": wait, "requests": str(file)}
-    start_cluster(q=q)
-    wait_until(file.exists)
-    jobs = [scripted(f"s{n}", delay_ms=1000 + 270 * n) for n in range(9)]
-    assert median(map(lateness, jobs)) < 0.25
-    requests = [line.split() for line in file.read_text().splitlines()]
-    assert {kind for kind, _ in requests} == {"fetch"}
-    # A stock cluster asks again as soon as it has its answer.
-    assert all(float(b) - float(a) > max(wait, 0.1) for (_, a), (_, b) in pairwise(requests))
-
-
-def test_a_long_timer_poll_is_quiet_and_still_punctual_for_timers_set_ahead(start_cluster):
-    start_cluster(q={"timer_poll": "2s", "poll": 5})
-    time.sleep(4)
-    connection.close()  # which reports this process's own transactions
-    before = transactions_so_far()
-    time.sleep(10)
-    assert transactions_so_far() - before < 10 * 5  # about 1 a second, reported in bursts
-    jobs = [scripted(f"s{n}", delay_ms=2500 + 450 * n) for n in range(7)]
-    assert median(map(lateness, jobs)) < 0.25
+def test_a_long_timer_poll_is_quiet_at_any_size_and_punctual_for_timers_set_ahead(start_cluster):
+    log = "tests.faults.hosts.NotingLooks"
+    cluster = start_cluster(q={"timer_poll": "1s", "timer_workers": 6, "broker_class": log})
+    wait_until(lambda: len(cluster.timer_processes) == 7)
+    before = cluster.log.count("a look")
+    time.sleep(3)
+    assert 2 <= cluster.log.count("a look") - before <= 5
+    jobs = [scripted(f"s{n}", delay_ms=1200 + 230 * n) for n in range(5)]
+    assert median(map(lateness, jobs)) < 0.15
     wait_for_state(scripted("at once"), "delivered")

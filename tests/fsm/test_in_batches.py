@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from statichart_timers._worker import batch
+from statichart_timers._worker.runners import batch
 from statichart_timers.models import TimerJob
 from tests.apps.fsm.models import Dunning
 from tests.apps.fsm_billing.models import CardDeclined, Payment, Sensor

@@ -99,12 +99,12 @@ def test_a_calendar_is_named_where_its_package_is_missing(monkeypatch):
 
 
 def test_extras_of_a_later_release_are_named():
-    tidy.arm("a", after="1h")
+    tidy.arm("a", every="1h")
     rewrite_extras('"v": 1', '"v": 99')
     assert "Upgrade statichart_timers" in check()[0]
 
 
-def test_extras_that_the_first_release_left_on_an_ordinary_timer_do_not_count():
+def test_a_kind_that_no_app_runs_is_named():
     Plan.objects.create().timers.arm("renew", after="1h")
-    TimerJob.objects.update(extras={"v": 1, "function": True, "series": {}})
-    assert problems() == []
+    TimerJob.objects.update(kind="novelty")
+    assert problems() == [("no_kind", "", "novelty", 1, Plan.objects.get().timer_scope)]

@@ -3,15 +3,11 @@
 Real clusters test the behaviour, in tests/faults. These name the line that has moved.
 """
 
-import inspect
 import re
-from importlib import import_module
 from pathlib import Path
 
 import django_q
 import pytest
-
-from statichart_timers._cluster.queues import ResultQueue, StopFlag, TaskQueue
 
 pytestmark = pytest.mark.once
 
@@ -21,27 +17,9 @@ def source(module):
     return (Path(django_q.__file__).parent / f"{module}.py").read_text()
 
 
-@pytest.mark.parametrize(
-    ("name", "ours"),
-    [("task_queue", TaskQueue), ("result_queue", ResultQueue), ("event(?:_out)?", StopFlag)],
-)
-def test_our_replacements_have_every_method_that_django_q2_calls(name, ours):
-    callers = "".join(map(source, ["cluster", "pusher", "monitor", "status"]))
-    called = set(re.findall(rf"\b{name}\.(\w+)", callers))
-    assert called
-    assert called - set(dir(ours)) == set()
-
-
-@pytest.mark.parametrize(
-    ("function", "parameters"),
-    [
-        ("worker", ["task_queue", "result_queue", "timer", "timeout"]),
-        ("pusher", ["task_queue", "event", "broker"]),
-    ],
-)
-def test_the_processes_take_the_arguments_that_we_pass(function, parameters):
-    theirs = getattr(import_module(f"django_q.{function}"), function)
-    assert list(inspect.signature(theirs).parameters) == parameters
+def test_the_guard_asks_its_stop_event_only_what_we_answer():
+    guard = source("cluster").partition("class Sentinel")[2] + source("status")
+    assert set(re.findall(r"\bstop_event\.(\w+)", guard)) == {"is_set", "wait"}
 
 
 @pytest.mark.parametrize(
@@ -49,22 +27,12 @@ def test_the_processes_take_the_arguments_that_we_pass(function, parameters):
     [
         # The broker's module is imported before `start` is looked up.
         ("cluster", r"self\.broker = broker or get_broker\(\).*if start:\s+self\.start\(\)"),
-        ("cluster", r"def spawn_cluster.*self\.spawn_worker\(\).*= self\.spawn_pusher\(\)"),
-        ("cluster", r"self\.pool\.remove\(process\)\s+self\.spawn_worker\(\)"),
-        ("cluster", r"if target == worker:.*p\.timer = args\[2\]\s+self\.pool\.append\(p\)"),
-        ("cluster", r'Value\("f", -1\)'),
+        ("cluster", r"def spawn_pusher.*self\.spawn_process\(.*def spawn_monitor.*spawn_process\("),
         ("cluster", r"self\.stop_event\.wait\(cycle\):\s+break\s+self\.stop\(\)"),
-        ("worker", r'for task in iter\(task_queue\.get, "STOP"\)'),
-        ("worker", r"timer\.value = -2  # Recycled"),
-        ("monitor", r'for task in iter\(result_queue\.get, "STOP"\)'),
-        # All that one fetch returned is queued before the next.
-        ("pusher", r"while True:\s+try:\s+task_set = broker\.dequeue\(\).*task_queue\.put\(task\)"),
-        # Each fetch reads the size of a bulk anew.
-        ("brokers/orm", r"def dequeue.*Conf\.BULK"),
-        ("brokers/ironmq", r"def dequeue.*Conf\.BULK"),
-        ("brokers/aws_sqs", r"def dequeue.*Conf\.BULK"),
-        # Redis gives no receipt, and never hands a task out again.
-        ("brokers/redis_broker", r"return \[\(None, task\[1\]\)\]"),
+        ("cluster", r"def get_mp_context\(\)"),
+        ("worker", r"def rss_check\(\)"),
+        ("worker", r'post_spawn\.send\(sender="django_q", proc_name=proc_name\)'),
+        ("management/commands/qcluster", r'"--run-once".*q\.start\(\).*run_once.*q\.stop\(\)'),
     ],
 )
 def test_django_q2_still_works_this_way(module, pattern):

@@ -49,7 +49,7 @@ LAYERS = [
     "_payload _conf backoff signals schedules",
     "_store",
     "models",
-    "_worker _functions _operating status __init__",
+    "_kinds _worker _functions _operating status __init__",
     "deliveries testing broker _cluster _checks migrations",
     "operations admin apps _pytest_plugin",
     "management",

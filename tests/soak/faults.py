@@ -16,7 +16,7 @@ from . import CLUSTERS, probes
 
 
 class Fleet:
-    """Three clusters of two workers. One recycles them often, and one goes through PgBouncer."""
+    """Three clusters. One recycles its processes often, and one goes through PgBouncer."""
 
     def __init__(self, postgresql, pgbouncer):
         self.postgresql = postgresql
@@ -71,12 +71,16 @@ def kill_idle_worker(fleet, index, chance):
 
 
 def kill_idle_children(fleet, index, chance):
-    """The workers, the monitor and the pusher at once."""
-    kill_all(fleet.clusters[index].ready().processes[2:])
+    """Every timer process at once."""
+    kill_all(fleet.clusters[index].ready().timer_processes)
 
 
-def kill_monitor(fleet, index, chance):
-    kill_all([fleet.clusters[index].ready().monitor])
+def kill_task_workers(fleet, index, chance):
+    """The next task then waits for ever, as on a stock cluster. Timers must not notice."""
+    cluster = fleet.clusters[index].ready()
+    kill_all([*cluster.workers, cluster.monitor])
+    fleet.probe([CLUSTERS[index]])
+    fleet.replace(index)
 
 
 def freeze_worker(fleet, index, chance):
@@ -131,11 +135,11 @@ WHILE_IDLE = [kill_idle_worker, kill_idle_children]
 #: Each fault, as often as it comes in twenty.
 DECK = [
     *[kill_idle_worker, kill_worker] * 3,
-    *[kill_idle_children, kill_monitor, kill_pusher, freeze_worker, cut_connections] * 2,
-    *[kill_cluster, roll_cluster, restart_database, crash_database],
+    *[kill_idle_children, freeze_worker, freeze_worker, cut_connections] * 2,
+    *[kill_task_workers, kill_pusher, kill_cluster, roll_cluster, restart_database, crash_database],
 ]
 
 
 def _a_worker(cluster, chance):
-    living = wait_until(lambda: cluster.workers)
+    living = wait_until(lambda: cluster.timer_processes)
     return living[int(chance.random() * len(living))]

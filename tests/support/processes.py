@@ -14,6 +14,7 @@ import psutil
 from django.conf import settings
 from django.db import connections
 
+from .servers import is_alive
 from .waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -109,8 +110,11 @@ class Cluster(Command):
 
     def came_up(self):
         """Wait until it has either begun to work or exited."""
-        wait_until(lambda: "pushing tasks at" in self.log or self.process.poll() is not None)
-        return "pushing tasks at" in self.log
+        wait_until(lambda: self._has_begun() or self.process.poll() is not None)
+        return self._has_begun()
+
+    def _has_begun(self):
+        return "pushing tasks at" in (log := self.log) and log.count("firing timers at") > 1
 
     def ready(self):
         assert self.came_up(), self.log
@@ -128,5 +132,13 @@ class Cluster(Command):
 
     @property
     def workers(self):
-        pids = {int(pid) for pid in re.findall(r"ready for work at (\d+)", self.log)}
-        return [process for process in self.processes if process.pid in pids]
+        """django-q2's own."""
+        return self._announced("ready for work at")
+
+    @property
+    def timer_processes(self):
+        return self._announced("firing timers at")
+
+    def _announced(self, words):
+        pids = {int(pid) for pid in re.findall(rf"{words} (\d+)", self.log)}
+        return [each for each in self.processes if each.pid in pids and is_alive(each)]

@@ -125,7 +125,7 @@ class Backfill:
             values = _rows.loaded_values(row)  # its state may have changed since the first read
             for event, timed in self._machine.timed_in(values).items():
                 if event in events and (arming := self._arming(row, scope, timed, values, now)):
-                    kinds[event, row.timer_delivery, arming.due_at <= now].append(arming)
+                    kinds[event, row.timer_delivery, (arming.due_at or now) <= now].append(arming)
         for (event, delivery, is_due), armings in kinds.items():
             armed = len(armings)
             if not self._dry_run:

@@ -9,10 +9,11 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from statichart_timers import Failure, InvalidTimer, TimerFunction
-from statichart_timers.models import TimerJob
+from statichart_timers.models import HostTimers, TimerJob
 
-from .._internals import arm_invocation, invocation_scope, row_of, tenancy
+from .._internals import row_of, tenancy
 from ._errors import ChartError, EndlessChart
+from ._kinds import invocation_scope
 from ._links import Invocation, Links, Parent, tenant_of
 from ._messages import DONE, FAILED, Route, message_data, post
 
@@ -43,7 +44,14 @@ class Family:
     ) -> None:
         scope = invocation_scope(self.scope, invocation.visit)
         try:
-            arm_invocation(self._timers, scope, function, invocation.send_id, data, context)
+            HostTimers(scope, self._timers, function.delivery)._arm_kind(
+                "invocation",
+                function.name,
+                invocation.send_id,
+                after="0s",
+                data=data,
+                caller_context=context,
+            )
         except InvalidTimer as error:
             raise ChartError(f"{self.scope!r} cannot invoke {function.name!r}: {error}") from None
         self.links.invocations.append(invocation)

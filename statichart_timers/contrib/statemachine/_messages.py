@@ -64,10 +64,11 @@ def post(
     caller_context: Any = None,
 ) -> None:
     """Store an event for the row's machine. A send id of its own means that it takes no lock."""
-    row.timers.arm(
+    row.timers._arm_kind(
+        "message",
         event,
+        f"_post.{uuid4().hex}",
         after=timedelta(0),
-        send_id=f"_post.{uuid4().hex}",
         data=message_data(replace(route, hops=_hops.get() + 1), args, kwargs),
         caller_context=caller_context,
     )

@@ -17,7 +17,7 @@ from statichart_timers import Delivered, Discarded, Event, Retry, Snooze, TimerF
 from statichart_timers.models import TimerHost, TimerJob
 
 from .._internals import handlers_of, renaming
-from . import _checks, _deleting, _effects, _history, _invoked_function, _messages, _renaming
+from . import _checks, _deleting, _effects, _history, _messages, _renaming
 from ._chart_data import read_datamodel
 from ._charts import Chart, chart_class, has_invocations
 from ._child import Child
@@ -175,9 +175,9 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     def _timer_retry(cls, event: str) -> Retry | None:
         return super()._timer_retry(event) or Retry(give_up_on=(EndlessChart, UnhandledFailure))
 
-    # `ModelDelivery` calls these two for the timer of an invoked function.
-    _chart_run_function = _invoked_function.run
-    _chart_function_failed = _invoked_function.fail
+    @classmethod
+    def _timer_joins_batches(cls) -> bool:
+        return not cls._chart_may_invoke()  # a step locks the rows of its children
 
     def _chart_owner_row(self) -> "ChartModel":
         """The row that invoked functions get."""

@@ -25,7 +25,7 @@ class ChartCheck(HostCheck):
                 rows = rows.filter(**{f"{relation.name}__isnull": True})
         rows = rows.exclude(chart_status="")  # their machines have not started
         if names.has_chart_per_row(self.model):
-            self._check_each_row(rows, timers)
+            self._check_each_row(rows, timers.filter(kind__in=("handler", "message")))
         else:
             self._check_in_groups(rows)
 

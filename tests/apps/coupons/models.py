@@ -28,7 +28,7 @@ class Script(ScriptDelivery):
     def in_batch(self, name, *arguments):
         """`current_timer()` is `None` in a batch handler that has several timers."""
         job = current_timer()
-        return getattr(self, name)(*arguments) if job is None or job._is_in_batch else None
+        return getattr(self, name)(*arguments) if job is None or job.in_batch else None
 
     def dangle(self):
         Coupon.objects.create(parent_id=10**9)

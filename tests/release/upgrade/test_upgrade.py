@@ -125,3 +125,24 @@ def test_a_one_off_that_1_0_0_armed_over_a_series_stays_one_and_other_series_rep
         "upgrade(); arm_order(3, every=three_times()); let_a_month_pass()"
     )
     assert after["orders"] == [1, 3, 3]
+
+
+@pytest.mark.parametrize("release", COMMITS)
+def test_a_process_of_a_release_that_is_left_running_fails_loudly_and_fires_nothing(site, release):
+    old, today = site.released(release), site.upgraded_from(release)
+    old.run("install(); arm_order(1, after='0s'); arm_order(2, after='1h')")
+    cluster = old.start_cluster()
+    wait_until(lambda: firings(site), timeout=60)
+    assert "Error" not in cluster.log
+
+    today.run("upgrade(); arm_order(3, after='0s'); timers.all().make_due()")
+    stored = site.sql(f"SELECT * FROM {TIMERS} ORDER BY id")
+    caller = old.start("arm_order(4, after='0s')")
+    assert caller.wait() == 1
+    assert "django.db.utils." in caller.log
+    wait_until(lambda: "Error" in cluster.log or len(firings(site)) > 1, timeout=60)
+    cluster.kill()
+    assert site.sql(f"SELECT * FROM {TIMERS} ORDER BY id") == stored
+    assert len(firings(site)) == 1
+
+    assert today.report_after("let_a_month_pass()")["orders"] == [1, 1, 1, 0]

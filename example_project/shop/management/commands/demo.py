@@ -70,7 +70,9 @@ class Command(BaseCommand):
 
         charge = TimerJob.objects.filter(scope__startswith=f"{purchase.timer_scope}#")
         self.wait_for("the charge to start", charge.filter(state="executing").exists)
-        self.tell(f"Killed the workers {kill_workers(log)} with SIGKILL, in the middle of it.")
+        self.tell(
+            f"Killed the timer processes {kill_workers(log)} with SIGKILL, in the middle of it."
+        )
 
         self.wait_for("the charge", purchase.payments.exists)
         self.tell(

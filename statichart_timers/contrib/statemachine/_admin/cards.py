@@ -13,16 +13,15 @@ from ..._admin_internals import link_to_row, of_scope, timer_row
 from ..._internals import (
     clock,
     from_now,
-    invocation_scope,
     local_time,
     printable,
     scope_starts_with,
-    split_invocation_scope,
 )
 from .._charts import chart_class
 from .._errors import ChartError
 from .._family import Wait, waits_of
 from .._history import steps_of
+from .._kinds import invocation_scope, split_invocation_scope
 from .._model import ChartModel
 from .._outline import Box, outline, walk
 from .._picture import NoPicture, picture

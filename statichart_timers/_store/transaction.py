@@ -13,6 +13,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 Callback = Callable[[], object]
 
 _IN_ERROR = 3  # libpq's PQTRANS_INERROR
+_LOCK_CONFLICTS = ("40P01", "55P03")  # the SQLSTATEs of a deadlock and of a lock timeout
 
 
 class AttemptTransaction:
@@ -69,3 +70,14 @@ class AttemptTransaction:
         callbacks = [callback for _, callback, _ in waiting[self._earlier_callbacks :]]
         del waiting[self._earlier_callbacks :]
         return callbacks
+
+
+def is_lock_conflict(error: BaseException | None) -> bool:
+    """Django wraps the driver's error, and a handler may wrap Django's."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if getattr(error, "sqlstate", None) in _LOCK_CONFLICTS:
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False

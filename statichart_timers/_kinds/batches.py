@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db import connections
 
-from .._core.delivery import Answer, Discarded, RunAlone
+from .._core.delivery import Answer, Discarded, RowIsLocked
 from .._core.effects import SendDelayed, event_with_key
 from .._store import store_for
 from ..models import TimerHost, TimerJob
@@ -38,9 +38,9 @@ def deliver_together(jobs: list[TimerJob], effects: list[SendDelayed]) -> list[A
     answers: dict[int, Answer] = {}
     fired = {}
     for job, effect, key in zip(jobs, effects, keys, strict=True):
-        # `pop`, because two scopes stored by release 1.0.0 can spell the key of one row.
+        # `pop`, because two stored scopes can spell the key of one row.
         if (row := by_key.pop(key, None)) is None:
-            answers[job.pk] = RunAlone() if key in present else Discarded("terminated")
+            answers[job.pk] = RowIsLocked() if key in present else Discarded("terminated")
         elif (status := row.timer_status()) != "active":
             answers[job.pk] = Discarded(status)
         elif job.pk in cancelled:

@@ -1,19 +1,18 @@
-"""Delivering claimed timers, and turning whatever their backend does into results."""
+"""Running a delivery in the timer's transaction, and turning whatever it does into a result."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .._core.delivery import Delivered, Discarded, SnoozeKeepingWrites
-from .._core.log import logger
-from .._core.states import COMMITTED
-from .._store.base import AttemptResult, Store
-from ..models import TimerJob
-from . import backends, follow_ups, reporting, results
-from .time_limit import TimeLimit
-from .transaction import AttemptTransaction, Callback
-
-_DEADLOCK = "40P01"  # its SQLSTATE
+from ..._core.delivery import keeps_writes
+from ..._core.log import logger
+from ..._core.states import COMMITTED, READY
+from ..._store.base import AttemptResult, Store
+from ..._store.transaction import AttemptTransaction, Callback, is_lock_conflict
+from ...models import TimerJob
+from .. import backends, follow_ups, reporting, results
+from ..seats import Seat
+from ..time_limit import TimeLimit
 
 
 @dataclass(slots=True)
@@ -24,6 +23,7 @@ class Attempt:
     error: BaseException | None = None
     #: What runs after the commit, such as the delivery's `on_commit` callbacks.
     callbacks: list[Callback] = field(default_factory=list)
+    met_lock: bool = False  # its batch had to give way
     ended_at: float = field(default_factory=time.monotonic)
 
     @property
@@ -37,8 +37,9 @@ class Attempt:
 
     @property
     def was_handed_back(self) -> bool:
-        """Whether it left a batch without a result, to be claimed again."""
-        return self.result in (results.HANDED_BACK, results.RUN_ALONE)
+        """Whether it ended without a result, to be claimed again."""
+        result = self.result
+        return result.refund and result.state in READY and result.delay_ms is None
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Deliverer:
     store: Store
     transaction: AttemptTransaction
     limit: TimeLimit
+    seat: Seat
 
     def one(self, job: TimerJob) -> Attempt:
         """Deliver a timer through its backend's `deliver`. This never raises."""
@@ -61,13 +63,15 @@ class Deliverer:
         return self._run(jobs, lambda: backends.deliver_together(jobs))
 
     def _run(self, jobs: list[TimerJob], deliver: Callable[[], list[object]]) -> list[Attempt]:
+        if not self.seat.start(jobs[0].event):
+            return [Attempt(job, results.RUN_ALONE) for job in jobs]
         try:
             with self.limit.of(jobs[0].timeout):
                 # First, so that a rule that cannot be read fails the attempt before any effect.
                 successors = [follow_ups.successor(job) for job in jobs]
                 answers = deliver()
             attempts = [
-                Attempt(job, results.answered(answer, successor), _keeps_writes(answer))
+                Attempt(job, results.answered(job, answer, successor), keeps_writes(answer))
                 for job, answer, successor in zip(jobs, answers, successors, strict=True)
             ]
             if any(attempt.keeps_writes for attempt in attempts):
@@ -82,28 +86,13 @@ class Deliverer:
         return attempts
 
 
-def _keeps_writes(answer: object) -> bool:
-    return isinstance(answer, Delivered | Discarded | SnoozeKeepingWrites)
-
-
 def _after_error(jobs: list[TimerJob], error: BaseException) -> list[Attempt]:
     """Only a timer that is certainly to blame spends an attempt."""
-    job = jobs[0]
-    if len(jobs) == 1 and not (job._is_in_batch and _is_deadlock(error)):
+    job, met_lock = jobs[0], is_lock_conflict(error)
+    if len(jobs) == 1 and not (job.in_batch and met_lock):
         return [Attempt(job, results.raised(job, error), error=error)]
     logger.warning(
         "A batch failed with %s. Each of these %d timers runs again alone, starting with %s.",
         *(type(error).__name__, len(jobs), job),
     )
-    return [Attempt(job, results.RUN_ALONE) for job in jobs]
-
-
-def _is_deadlock(error: BaseException | None) -> bool:
-    """Django wraps the driver's error, and a handler may wrap Django's."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        if getattr(error, "sqlstate", None) == _DEADLOCK:
-            return True
-        seen.add(id(error))
-        error = error.__cause__ or error.__context__
-    return False
+    return [Attempt(job, results.RUN_ALONE, met_lock=met_lock) for job in jobs]
