@@ -171,7 +171,7 @@ class Worker:
             self._last_served[head.lane] = now
             resting = self._turns[head.lane].resting
             sweep = Sweep(timer_filter, head.lane, head.position, due_by, resting, SERVER_GRACE)
-            has_fired |= self._sweep(sweep, now + share)
+            has_fired |= self._sweep(sweep, now + max(min(share, stop_at - now), _LEAD))
         return has_fired
 
     def _sweep(self, sweep: Sweep, stop_at: float) -> bool:

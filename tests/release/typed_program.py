@@ -17,4 +17,4 @@ def use(timers: HostTimers, some: TimerQuerySet, manager: TimerManager) -> None:
     assert_type(TimerJob.objects.filter(event="b").failed().retry(), int)
     assert_type(timers.arm("b", after="1h"), TimerJob)
     assert_type(some.overdue().first(), TimerJob | None)
-    some.annotate(label=F("event")).pending().values_list("kind")
+    some.annotate(label=F("event")).pending().values_list("label")

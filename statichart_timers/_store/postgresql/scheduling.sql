@@ -106,11 +106,15 @@ BEGIN
             WHERE id = ANY (v_failed_ids) AND concat(state) = 'failed' RETURNING id)
         SELECT array_agg(id) INTO v_failed_ids FROM superseded;
     END IF;
-    -- The join takes the locks in the order of the scopes.
+    IF cardinality(p_scopes) > 1 THEN  -- take the locks in the order of the scopes
+        PERFORM FROM unnest(v_ids) AS seen_id, LATERAL (
+            SELECT FROM statichart_timers_timerjob WHERE id = seen_id AND concat(state) IN $PENDING
+            FOR NO KEY UPDATE) AS pending;
+    END IF;
     WITH cancelled AS (
         UPDATE statichart_timers_timerjob
         SET state = 'cancelled', finished_at = coalesce(p_now, statement_timestamp())
-        FROM unnest(v_ids) AS seen_id WHERE id = seen_id AND concat(state) IN $PENDING
+        WHERE id = ANY (v_ids) AND concat(state) IN $PENDING
         RETURNING id)
     SELECT array_agg(id) INTO cancelled_ids FROM cancelled;
     IF cardinality(cancelled_ids || v_failed_ids) IS DISTINCT FROM cardinality(v_ids) THEN
