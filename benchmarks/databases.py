@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from django.core.management import call_command
 from django.db import connections
 
-from tests.settings import SQLITE_OPTIONS
 from tests.support.sql import sql
 
 
@@ -33,9 +32,8 @@ def new_postgresql(name):
 
 def new_sqlite():
     """With the README's settings, so each commit is flushed to disk."""
-    options = SQLITE_OPTIONS | {"init_command": "PRAGMA journal_mode=WAL"}
     path = os.path.join(os.environ["BENCH_FOLDER"], "db.sqlite3")
-    return _migrated({"ENGINE": "django.db.backends.sqlite3", "NAME": path, "OPTIONS": options})
+    return _migrated({"ENGINE": "django.db.backends.sqlite3", "NAME": path})
 
 
 def _migrated(database):

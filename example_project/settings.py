@@ -31,12 +31,6 @@ INSTALLED_APPS = [
 ]
 
 database = dj_database_url.config(default=f"sqlite:///{BASE_DIR / 'db.sqlite3'}", conn_max_age=60)
-if database["ENGINE"] == "django.db.backends.sqlite3":
-    database["OPTIONS"] = {
-        "init_command": "PRAGMA journal_mode=WAL",
-        "transaction_mode": "IMMEDIATE",
-        "timeout": 65,
-    }
 DATABASES = {"default": database}
 
 Q_CLUSTER = {

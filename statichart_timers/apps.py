@@ -21,11 +21,15 @@ class StatichartTimersConfig(AppConfig):
 
     def ready(self) -> None:
         from . import _checks  # noqa: F401  (registers them)
+        from ._checks.tenants import refuse_unnamed_tenants
         from ._operating.errors import teach_sqlite
+        from ._operating.sqlite_defaults import set_sqlite_defaults
         from .operations._rename_model import follow_model_renames
 
         follow_model_renames(self)
+        refuse_unnamed_tenants()
         connection_created.connect(teach_sqlite)
+        connection_created.connect(set_sqlite_defaults)
         post_migrate.connect(self._install_routines, sender=self)
 
     def _install_routines(self, *, using: str, apps: Apps = installed_apps, **_: object) -> None:

@@ -51,11 +51,7 @@ TEMPLATES = [
 ]
 
 VENDOR = os.environ.get("TEST_DATABASE", "sqlite")
-SQLITE_OPTIONS = {
-    "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL",
-    "transaction_mode": "IMMEDIATE",
-    "timeout": 65,
-}
+SQLITE_OPTIONS = {"init_command": "PRAGMA synchronous=NORMAL"}  # only to make the tests quicker
 DATABASES = {
     alias: {
         "sqlite": {"ENGINE": "django.db.backends.sqlite3", "OPTIONS": dict(SQLITE_OPTIONS)},

@@ -3,7 +3,7 @@
 from django.core.checks import Tags, register
 
 from .cluster import check_cluster
-from .database import check_databases, check_relations, check_server_isolation
+from .database import check_databases, check_grants, check_relations, check_server_isolation
 from .hosts import check_hosts
 from .settings import check_settings
 from .tenants import check_tenants
@@ -14,4 +14,5 @@ register(check_databases, "statichart_timers")
 register(check_relations, "statichart_timers")
 register(check_hosts, Tags.models, "statichart_timers")
 register(check_tenants, "statichart_timers")
+register(check_grants, Tags.database)
 register(check_server_isolation, Tags.database)

@@ -1,7 +1,6 @@
 """Can the timers' database keep the promises?"""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from django.apps import apps
@@ -9,11 +8,31 @@ from django.core.checks import CheckMessage, Error, Warning
 from django.db import connections, router
 from django.db.models import ManyToOneRel
 
-from .._conf import DELIVERY_DEFAULTS, BadSetting, config
 from .._store import STORES, store_for
 from .cluster import clusters
 
 _READ_COMMITTED = 2  # psycopg.IsolationLevel.READ_COMMITTED
+
+# A routine that is SECURITY DEFINER uses the sequence with its owner's rights.
+_MISSING_GRANTS = """
+    WITH routines AS (
+        SELECT * FROM pg_proc
+        WHERE starts_with(proname, 'statichart_timers_') AND pg_function_is_visible(oid))
+    SELECT 'GRANT EXECUTE ON FUNCTION ' || string_agg(oid::regproc::text, ', ' ORDER BY proname)
+        || ' TO ' || quote_ident(current_user) || ';'
+    FROM routines WHERE NOT has_function_privilege(oid, 'EXECUTE') HAVING count(*) > 0
+    UNION
+    SELECT 'GRANT USAGE ON SEQUENCE ' || ids::text || ' TO ' || proowner::regrole::text || ';'
+    FROM routines, to_regclass('statichart_timers_timerjob_id_seq') AS ids
+    WHERE prosecdef AND NOT has_sequence_privilege(proowner, ids, 'USAGE, UPDATE')
+    UNION
+    SELECT 'GRANT SELECT, INSERT, UPDATE, DELETE ON ' || oid::regclass::text
+        || ' TO ' || quote_ident(current_user) || ';'
+    FROM pg_class, unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) AS action
+    WHERE relkind = 'r' AND starts_with(relname, 'statichart_timers_') AND pg_table_is_visible(oid)
+        AND NOT has_table_privilege(oid, action)
+    ORDER BY 1
+"""
 
 
 def check_databases(**_: object) -> list[CheckMessage]:
@@ -32,8 +51,6 @@ def check_databases(**_: object) -> list[CheckMessage]:
             )
         elif connection.vendor == "postgresql":
             messages += _postgresql(alias, options)
-        elif not connection.is_in_memory_db():  # type: ignore[attr-defined]
-            messages += _sqlite(alias, options)
     return messages
 
 
@@ -47,6 +64,20 @@ def check_server_isolation(
         if alias in (databases or ())
         and connections[alias].vendor == "postgresql"
         and store_for(alias).query("SHOW default_transaction_isolation") != [("read committed",)]
+    ]
+
+
+def check_grants(databases: Sequence[str] | None = None, **_: object) -> list[CheckMessage]:
+    """A role that can use every other model may still lack what our routines need."""
+    return [
+        Error(
+            f"A role lacks rights on {alias!r} that timers need, so arming and firing would fail.",
+            hint=f"As their owner, run: {' '.join(grant for (grant,) in grants)}",
+            id="statichart_timers.E007",
+        )
+        for alias in _timer_databases()
+        if alias in (databases or ()) and connections[alias].vendor == "postgresql"
+        if (grants := store_for(alias).query(_MISSING_GRANTS))
     ]
 
 
@@ -92,27 +123,3 @@ def _postgresql(alias: str, options: dict[str, Any]) -> Iterator[CheckMessage]:
             hint="Install statichart-timers[postgres].",
             id="statichart_timers.E004",
         )
-
-
-def _sqlite(alias: str, options: dict[str, Any]) -> Iterator[CheckMessage]:
-    # A writer must be able to outwait the longest delivery.
-    longest = DELIVERY_DEFAULTS["TIMEOUT"]
-    with suppress(BadSetting):
-        longest = max(each.timeout or longest for each in config().deliveries.values())
-    hint = (
-        f"Set DATABASES[{alias!r}]['OPTIONS'] = {{'init_command': 'PRAGMA journal_mode=WAL', "
-        f"'transaction_mode': 'IMMEDIATE', 'timeout': {longest + 5:g}}}"
-    )
-    init_command = "".join(options.get("init_command", "").lower().split()).replace("'", "")
-    mode = str(options.get("transaction_mode")).upper()
-    for number, fine, lack in (
-        (6, "journal_mode=wal" in init_command.replace('"', ""), "WAL mode"),
-        (7, mode in ("IMMEDIATE", "EXCLUSIVE"), "IMMEDIATE transactions"),
-        (8, options.get("timeout", 5) >= longest, f"a busy timeout of at least {longest:g} s"),
-    ):
-        if not fine:
-            yield Warning(
-                f"SQLite needs {lack} on {alias!r}, or writers will meet 'database is locked'.",
-                hint=hint,
-                id=f"statichart_timers.W00{number}",
-            )

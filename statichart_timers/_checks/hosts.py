@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django.apps import AppConfig, apps
-from django.core.checks import CheckMessage, Warning
+from django.core.checks import CheckMessage, Error, Warning
+from django.db import router
 
 from .._conf import BadSetting, config
 from .._core.errors import InvalidTimer
 from .._core.overrides import is_overridden
-from ..models import TimerHost
+from ..models import TimerHost, TimerJob
 from ..models._handlers import failure_handlers_of, handlers_of
 
 
@@ -19,7 +20,7 @@ def check_hosts(app_configs: Sequence[AppConfig] | None = None, **_: object) -> 
         for app in (apps.get_app_configs() if app_configs is None else app_configs)
         for model in app.get_models()
         if issubclass(model, TimerHost) and not model._meta.proxy  # no timer goes to a proxy
-        for check in (_check_hidden_rows, _check_alias, _check_failure_handlers)
+        for check in (_check_hidden_rows, _check_database, _check_alias, _check_failure_handlers)
         for message in check(model)
     ]
 
@@ -48,6 +49,17 @@ def _hides_rows(manager: Any) -> bool:
     except Exception:  # it may need a request, or a current tenant
         return False
     return bool(rows.query.where)
+
+
+def _check_database(model: Any) -> Iterator[CheckMessage]:
+    if (own := router.db_for_write(model)) != (timers := router.db_for_write(TimerJob)):
+        yield Error(
+            f"The model is in the database {own!r} and its timers are in {timers!r}. They cannot "
+            "commit together, so a crash or a rollback can lose a timer or repeat a delivery.",
+            hint="Route both to one database. To accept that risk, silence this check.",
+            obj=model,
+            id="statichart_timers.E504",
+        )
 
 
 def _check_alias(model: Any) -> Iterator[CheckMessage]:

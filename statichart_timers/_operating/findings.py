@@ -14,7 +14,7 @@ KINDS = {
     "no_alias": ("timer", "the delivery {name!r} is not in DELIVERIES"),
     "no_kind": ("timer", "no installed app runs timers of the kind {name!r}"),
     "no_model": ("timer", "{model!r} is not an installed model with timers"),
-    "no_tenant": ("timer", "{model} is not in the schema that the scope names"),
+    "no_tenant": ("timer", "the schema that the scope names is missing, or lacks the model"),
     "no_handler": ("timer", "{model} has no handler for {name!r}"),
     "no_chart_event": ("timer", "the chart of {model} has no transition for {name!r}"),
     "no_function": ("timer", "there is no timer function {name!r}"),

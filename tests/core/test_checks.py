@@ -2,7 +2,6 @@ import pytest
 from django.db import connection
 
 from tests.apps.core.script import ScriptDelivery
-from tests.settings import SQLITE_OPTIONS
 from tests.support.checks import check_messages
 from tests.support.processes import Command
 from tests.support.timers import deliveries, fire, fresh, scripted
@@ -120,20 +119,6 @@ def test_a_cluster_with_no_stock_broker_is_warned_of_redis(settings):
 @pytest.mark.parametrize("broker", [BROKER, "tests.apps.core.tasks.OwnBroker"])
 def test_a_cluster_of_their_own_or_the_mixin_is_enough(broker, settings):
     settings.Q_CLUSTER = {"orm": "default", "ALT_CLUSTERS": {"timers": {"broker_class": broker}}}
-    assert messages() == []
-
-
-@pytest.mark.sqlite
-@pytest.mark.parametrize(
-    ("missing", "check_id"),
-    [("init_command", "W006"), ("transaction_mode", "W007"), ("timeout", "W008")],
-)
-def test_sqlite_needs_its_options_and_the_hint_can_be_pasted(missing, check_id, monkeypatch):
-    options = {key: value for key, value in SQLITE_OPTIONS.items() if key != missing}
-    monkeypatch.setitem(connection.settings_dict, "OPTIONS", options)
-    assert_only(check_id, "database is locked")
-    hint = messages()[0][1].partition("Set ")[2]
-    exec(hint, {"DATABASES": {"default": connection.settings_dict}})
     assert messages() == []
 
 

@@ -121,12 +121,3 @@ def test_a_proxy_cannot_time_a_transition(findings):
     meta = type("Meta", (), {"proxy": True})
     [(found_id, text)] = findings((Invoice,), Meta=meta, go=timed({"after": "1d"}))
     assert (found_id, "fsm.Invoice" in text) == ("E201", True)
-
-
-def test_a_model_apart_from_its_timers_gets_a_warning(findings, settings):
-    class Router:
-        def db_for_write(self, model, **_):
-            return "other" if model.__name__ == "Thing" else None
-
-    settings.DATABASE_ROUTERS = [Router()]
-    assert [found_id for found_id, _ in findings()] == ["W202"]

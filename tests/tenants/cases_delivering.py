@@ -2,19 +2,20 @@ import pytest
 from django.db import connection
 from django_q.models import OrmQ
 from django_q.tasks import async_task
-from django_tenants.utils import tenant_context
+from django_tenants.utils import schema_context, schema_rename, tenant_context
 
 from statichart_timers import DeliveryTimeout
 from statichart_timers.models import TimerJob
 from statichart_timers.schedules import Every
 from statichart_timers.signals import timer_delivered, timer_failed
 from statichart_timers.testing import TimerClock
+from tests.projects.checking import problems
 from tests.support.processes import Cluster
 from tests.support.sql import sql
 from tests.support.timers import fire, fresh, wait_for_state
 from tests.support.waiting import wait_until
 
-from .customers.models import Plan, Sighting, note_schema
+from .customers.models import Customer, Plan, Sighting, note_schema
 from .fixtures import arm_order, new_tenant, note_of
 from .shop.models import Invoice, Order, Ticket
 from .shop.timers import tidy
@@ -110,21 +111,53 @@ def test_the_test_clock_delivers_each_timer_in_its_schema(acme, globex):
     assert (note_of(acme), note_of(globex)) == ("a in acme.test;", "g in globex.test;")
 
 
-@pytest.mark.parametrize("dropped", ["both", "row", "schema"])
-def test_a_dropped_tenants_timers_are_discarded(acme, dropped):
-    tenant = new_tenant(f"without_{dropped}")
+@pytest.mark.parametrize("with_schema", [False, True])
+def test_a_deleted_tenants_timers_are_cancelled(acme, with_schema):
+    tenant = new_tenant(f"deleted_{with_schema}".lower())
     job, other = arm_order(tenant, "look"), arm_order(acme)
-    if dropped == "schema":
-        sql(f"DROP SCHEMA {tenant} CASCADE")
-    else:
-        tenant.delete(force_drop=dropped == "both")
+    tenant.delete(force_drop=with_schema)
     fire()
-    assert (fresh(job).state, fresh(other).state, sightings()) == ("discarded", "delivered", [])
+    assert (fresh(job).state, fresh(other).state, sightings()) == ("cancelled", "delivered", [])
+
+
+@pytest.mark.parametrize("row_follows", [False, True])
+def test_a_schema_that_is_renamed_without_a_save_loses_no_timer(row_follows):
+    job = arm_order(tenant := new_tenant("early"), data="kept")
+    with tenant_context(tenant):
+        tidy.arm("catalogue", after="0s")
+    row = Customer.objects.filter(pk=tenant.pk)
+    sql("ALTER SCHEMA early RENAME TO late")
+    row.update(schema_name="late" if row_follows else "early")
+    fire()
+    assert (TimerJob.objects.filter(state="discarded").count(), sightings()) == (0, [])
+    assert "use schema_rename()" in fresh(job).last_error
+    assert {kind for kind, *_ in problems()} == {"no_tenant"}
+
+    sql("ALTER SCHEMA late RENAME TO early")
+    row.update(schema_name="early")
+    schema_rename(tenant, "late")
+    TimerJob.objects.all().make_due()
+    fire()
+    assert note_of(tenant) == "kept in early.test;"
+
+
+def test_a_handler_can_enter_its_tenant_again(acme, monkeypatch):
+    def look(row, event):
+        tenant = connection.tenant
+        with schema_context("public"), tenant:
+            note_schema("inside")
+        note_schema("after")
+
+    monkeypatch.setattr(Order, "on_timer", look)
+    arm_order(acme)
+    fire()
+    assert sightings() == [("inside", "acme", "acme"), ("after", "acme", "acme")]
 
 
 def test_a_new_tenant_does_not_inherit_the_timers_of_a_dropped_one():
     job = arm_order(first := new_tenant("again"), data="old")
-    first.delete(force_drop=True)
+    sql("DROP SCHEMA again CASCADE; DELETE FROM customers_domain WHERE domain = 'again.test'")
+    sql("DELETE FROM customers_customer WHERE id = %s", first.pk)
     arm_order(second := new_tenant("again"), send_id="another", data="new")
     fire()
     assert (fresh(job).state, note_of(second)) == ("discarded", "new in again.test;")
@@ -199,7 +232,7 @@ def test_a_dropped_tenants_series_ends_and_its_functions_do_not_run():
     tenant.delete(force_drop=True)
     fire()
     assert (list(TimerJob.objects.values_list("state", flat=True)), sightings()) == (
-        ["discarded", "discarded"],
+        ["cancelled", "cancelled"],
         [],
     )
 

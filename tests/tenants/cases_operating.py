@@ -1,7 +1,7 @@
 import pytest
 from django.contrib.auth.models import User
 from django.core.checks import run_checks
-from django.core.management import call_command
+from django.core.management import call_command, execute_from_command_line
 from django.test import Client
 from django_tenants.utils import schema_rename, tenant_context
 
@@ -119,3 +119,19 @@ def test_a_tenants_admin_changes_its_own_timers_alone(acme, globex):
     jobs, client = [arm_order(acme), arm_order(globex)], operator_of(acme)
     agree(client, ask(client, "cancel", jobs, select_across=1))
     assert stored("state") == ["cancelled", "scheduled"]
+
+
+def test_the_manuals_step_gives_a_cloned_tenant_its_timed_transitions(acme):
+    with tenant_context(acme):
+        Invoice.objects.create(pk=1)
+    options = {"domain_domain": "copy.test", "domain_is_primary": True}
+    call_command(
+        "clone_tenant", clone_from="acme", clone_tenant_fields="yes", schema_name="copy", **options
+    )
+    execute_from_command_line(
+        ["manage.py", "tenant_command", "timers_backfill", "--all", "--schema=copy"]
+    )
+    assert sorted(TimerJob.objects.pending().values_list("scope", flat=True)) == [
+        "tenant=acme/shop.invoice:1",
+        "tenant=copy/shop.invoice:1",
+    ]

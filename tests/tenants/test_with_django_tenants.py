@@ -6,10 +6,16 @@ By hand: TEST_DATABASE=postgresql pytest --ds tests.tenants.settings tests/tenan
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 from django.core.checks import run_checks
 
+from statichart_timers import InvalidTimer
+from statichart_timers._checks.tenants import refuse_unnamed_tenants
+from statichart_timers.models import _tenancy
+from tests.apps.plans.functions import nudge
+from tests.apps.plans.models import Plan
 from tests.conftest import installed
 from tests.support.processes import ROOT
 from tests.support.servers import PostgreSQL
@@ -40,11 +46,17 @@ def test_the_cases_pass(chosen, limit_set_calls):
 def test_a_project_with_django_tenants_and_without_our_app_is_told_what_to_add(
     settings, monkeypatch
 ):
-    def warnings():
-        return [each for each in run_checks(tags=["statichart_timers"]) if "W401" in each.id]
+    def errors():
+        return [each for each in run_checks(tags=["statichart_timers"]) if "E402" in each.id]
 
-    assert warnings() == []
+    assert errors() == []
     monkeypatch.setitem(settings.DATABASES["other"], "ENGINE", "django_tenants.postgresql_backend")
-    [warning] = warnings()
-    assert not warning.is_serious()
-    assert "Add 'statichart_timers.contrib.tenants' to SHARED_APPS" in warning.hint
+    [error] = errors()
+    assert error.is_serious()
+    assert "Add 'statichart_timers.contrib.tenants' to SHARED_APPS" in error.hint
+
+    monkeypatch.setattr(_tenancy, "current", _tenancy.current)  # so that it is put back
+    refuse_unnamed_tenants()
+    for arm in lambda **when: Plan(pk=1).timers.arm("renew", **when), partial(nudge.arm, "key"):
+        with pytest.raises(InvalidTimer, match="to SHARED_APPS"):
+            arm(after="1h")

@@ -9,11 +9,10 @@ from typing import Any
 
 from django.apps import AppConfig, apps
 from django.core.checks import CheckMessage, Error, Tags, Warning, register
-from django.db import models, router
+from django.db import models
 from django_fsm import ANY_STATE, State
 
 from ... import InvalidTimer, Retry, parse_duration
-from ...models import TimerJob
 from ...schedules import WorkingHours
 from .._internals import Timing, handlers_of
 from ._machine import TIME_KEYS, Machine, TimedTransition, datetime_fields, machine_of
@@ -64,13 +63,6 @@ def _check_model(model: type[TimedFSM]) -> Iterator[Finding]:
         )
     if not machine.fields:
         yield "E203", "The model has no FSM field.", "Add one, or use TimerHost."
-    if (own := router.db_for_write(model)) != (timers := router.db_for_write(TimerJob)):
-        yield (
-            "W202",
-            f"The model is in the database {own!r} and timers are in {timers!r}, so a save that "
-            "rolls back still arms and cancels them.",
-            "Route both to one database.",
-        )
     for timed in machine.timed:
         yield from islice(_check_times(model, timed), 1)  # the others may follow from the first
         yield from _check_method(machine, timed, handlers_of(model))

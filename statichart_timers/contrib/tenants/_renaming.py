@@ -1,4 +1,4 @@
-"""Timers name a schema, so they have to follow when that name is changed or used again."""
+"""Timers name a schema, so they have to follow when that name is changed, freed or used again."""
 
 import secrets
 from collections.abc import Collection
@@ -8,8 +8,8 @@ from django.db import router, transaction
 from django_tenants.utils import schema_exists
 
 from ...models import TimerJob
-from .._internals import move_scopes
-from ._schemas import prefix_of
+from .._internals import move_scopes, scope_starts_with
+from ._schemas import DROPPED, prefix_of
 
 
 def follow_schema_name(
@@ -31,9 +31,15 @@ def follow_schema_name(
             move_scopes(database, prefix_of(old), prefix_of(new))
 
 
+def cancel_timers(*, instance: Any, **_: Any) -> None:
+    """Called after a tenant is deleted."""
+    if prefix := prefix_of(instance.schema_name):
+        TimerJob.objects.filter(scope_starts_with(prefix)).cancel_pending()
+
+
 def _set_aside(database: str, schema: str) -> None:
     """A tenant must not inherit the timers of a dropped one that had the same name.
 
-    They move to a schema that does not exist, and so are still discarded when they fire.
+    They move to a schema that does not exist, where they are discarded when they fire.
     """
-    move_scopes(database, prefix_of(schema), prefix_of(f"dropped-{secrets.token_hex(4)}"))
+    move_scopes(database, prefix_of(schema), prefix_of(DROPPED + secrets.token_hex(4)))

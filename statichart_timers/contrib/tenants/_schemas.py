@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -21,6 +22,9 @@ from .._internals import scope_starts_with, tenancy
 from ._apps import is_in_public, is_in_tenants
 
 _Timers = TypeVar("_Timers", bound=models.QuerySet[Any])
+
+#: How the made-up schema starts to which the timers of a tenant that is gone are moved.
+DROPPED = "dropped-"
 
 _PREFIX = re.compile(r"tenant=([^/:]+)/")
 _ESCAPES = str.maketrans({"%": "%25", "/": "%2F", ":": "%3A"})  # a schema's name may hold these
@@ -115,18 +119,36 @@ class SchemaTenancy(tenancy.Tenancy):
             if schema is None:
                 connection.set_schema_to_public()
             else:
-                connection.set_tenant(_lazy_tenant(schema))
+                connection.set_tenant(_LazyTenant(schema))
             yield
         finally:
             connection.set_tenant(*outside)
 
     def is_gone(self, scope: str, database: str) -> bool:
         schema = _schema_of(scope)
-        return schema is not None and not _live_tenants().filter(schema_name=schema).exists()
+        if schema is None or _live_tenants().filter(schema_name=schema).exists():
+            return False
+        if schema.startswith(DROPPED):
+            return True
+        # It may only have been renamed. Nor can it be delivered: it would find the public tables.
+        raise LookupError(
+            f"Scope {scope!r} names the schema {schema!r}, which is missing or has no tenant. If "
+            "it was renamed, give it that name again, use schema_rename(), and retry the timers. "
+            f"If it is gone, run timers_cancel --scope-prefix {prefix_of(schema)}"
+        )
 
 
-def _lazy_tenant(schema: str) -> Any:
+class _LazyTenant(SimpleLazyObject):  # type: ignore[type-arg]
     """A handler finds the real tenant in `connection.tenant`. It is loaded on first use."""
-    tenant = SimpleLazyObject(lambda: _tenants().get(schema_name=schema))
-    tenant.__dict__["schema_name"] = schema  # plain assignment would load it
-    return tenant
+
+    def __init__(self, schema: str) -> None:
+        load = cache(lambda: _tenants().get(schema_name=schema))
+        super().__init__(load)
+        self.__dict__.update(schema_name=schema, _load=load)  # plain assignment would load it
+
+    # Python looks these up on the class, where `SimpleLazyObject` does not pass them on.
+    def __enter__(self) -> Any:
+        return self._load().__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._load().__exit__(*error)

@@ -1,6 +1,6 @@
 from django.apps import AppConfig, apps
 from django.core.checks import register
-from django.db.models.signals import pre_save
+from django.db.models.signals import post_delete, pre_save
 
 __all__ = ["TimerTenantsConfig"]
 
@@ -15,8 +15,8 @@ class TimerTenantsConfig(AppConfig):
         from django_tenants.utils import get_tenant_model
 
         from .._internals import tenancy
-        from ._checks import check_shared
-        from ._renaming import follow_schema_name
+        from ._apps import check_shared
+        from ._renaming import cancel_timers, follow_schema_name
         from ._schemas import SchemaTenancy
 
         tenancy.current = SchemaTenancy()
@@ -24,3 +24,4 @@ class TimerTenantsConfig(AppConfig):
         for model in apps.get_models():
             if issubclass(model, get_tenant_model()):  # a proxy sends signals of its own
                 pre_save.connect(follow_schema_name, sender=model)
+                post_delete.connect(cancel_timers, sender=model)

@@ -51,8 +51,12 @@ class Search:
         return self.findings
 
     def _check_group(self, group: Group) -> None:
-        if self._is_gone(_tenancy.current.prefix_in(group.start)):
-            return  # they will be discarded
+        try:
+            if self._is_gone(_tenancy.current.prefix_in(group.start)):
+                return  # they will be discarded
+        except LookupError as error:
+            self._report("no_tenant", group, error=error)
+            return
         kind = kind_named(group.kind)
         if kind.row_scope(group.example, group.event) is None:
             kind.check(group, None, self.findings)
