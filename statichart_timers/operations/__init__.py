@@ -1,7 +1,6 @@
 """Migration operations that keep stored timers and machines in step with renamed code."""
 
-from ._chart_state import RenameChartState
-from ._timers import RenameTimerEvent, RenameTimerHost
+from ._renames import RenameChartState, RenameTimerEvent, RenameTimerHost
 
 __all__ = ["RenameChartState", "RenameTimerEvent", "RenameTimerHost"]
 

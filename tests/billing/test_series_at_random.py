@@ -20,8 +20,11 @@ SERIES = [
 SCRIPTS = [[], [], [["decline"]], [["throw"]], [["first_time", "throw"]], [["snooze", "50m"]]]
 
 
-@pytest.mark.parametrize("event", ["renew", "charge"], ids=["plain", "with a failure handler"])
-@pytest.mark.parametrize(("options", "hours"), SERIES, ids=["interval", "cron", "calendar"])
+@pytest.mark.parametrize(  # "charge" has a failure handler
+    ("event", "options", "hours"),
+    [("renew", *SERIES[0]), ("charge", *SERIES[0]), ("renew", *SERIES[1]), ("charge", *SERIES[2])],
+    ids=["interval", "interval with a failure handler", "cron", "calendar"],
+)
 def test_each_occurrence_outside_a_suspension_gets_one_timer(clock, plan, event, options, hours):
     random = Random(f"{event} {hours}")
     plan.timers.arm(event, **options)

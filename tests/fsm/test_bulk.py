@@ -30,7 +30,7 @@ from tests.support.timers import in_thread, wait_for_lock_waiter
 
 from .rows import pending, stored, update_unseen
 
-pytestmark = pytest.mark.django_db
+pytestmark = [pytest.mark.django_db, pytest.mark.pairing]
 
 DAY = timedelta(days=1)
 

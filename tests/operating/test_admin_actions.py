@@ -52,6 +52,7 @@ def test_an_action_asks_then_changes_logs_and_says_what_it_skipped(staff, action
 
 
 @pytest.mark.parametrize("action", ACTIONS)
+@pytest.mark.once
 def test_an_action_needs_the_change_permission(staff, action):
     client, jobs = staff("view_timerjob"), one_of_each().values()
     before = states()
@@ -62,6 +63,7 @@ def test_an_action_needs_the_change_permission(staff, action):
     assert states() == before
 
 
+@pytest.mark.once
 def test_an_action_needs_its_csrf_token(admin_user):
     (client := Client(enforce_csrf_checks=True)).force_login(admin_user)
     assert client.post(f"{LIST}act/cancel/", {"ids": timer().pk}).status_code == 403
@@ -97,6 +99,7 @@ def test_a_timer_that_fires_while_the_question_is_open_is_skipped(admin_client):
     assert not LogEntry.objects.exists()
 
 
+@pytest.mark.once
 def test_too_large_a_selection_is_refused(admin_client, monkeypatch):
     monkeypatch.setattr(_queries, "MOST", 2)
     jobs = [timer() for _ in range(3)]
@@ -110,6 +113,7 @@ def test_resume_can_keep_the_time_that_was_left(admin_client):
     assert round((fresh(job).due_at - job.due_at) / timedelta(hours=1), 1) == 2
 
 
+@pytest.mark.once
 def test_a_bad_confirmation_changes_nothing_and_leads_nowhere_else(admin_client):
     job = timer()
     for ids in ("", f"{job.pk},x", "9" * 30):
@@ -120,6 +124,7 @@ def test_a_bad_confirmation_changes_nothing_and_leads_nowhere_else(admin_client)
     assert fresh(job).state == "scheduled"
 
 
+@pytest.mark.once
 def test_the_limit_is_on_the_timers_that_change(admin_client, monkeypatch):
     monkeypatch.setattr(_queries, "MOST", 3)
     jobs = [timer(f"s{n}", "delivered" if n < 5 else "failed") for n in range(8)]
@@ -138,6 +143,7 @@ def test_no_more_is_changed_than_was_shown(admin_client):
 
 
 @pytest.mark.parametrize("action", ACTIONS)
+@pytest.mark.once
 def test_a_second_click_reports_what_the_first_did(admin_client, action):
     question = ask(admin_client, action, one_of_each().values())
     first = list(map(str, agree(admin_client, question).context["messages"]))
@@ -183,6 +189,7 @@ def test_a_second_click_does_not_retry_what_has_failed_again(admin_client):
     assert fresh(job).state == "available"
 
 
+@pytest.mark.once
 def test_a_sign_in_that_expires_leads_back_to_the_list(admin_client, admin_user):
     question = ask(admin_client, "cancel", [job := timer()], "?state=scheduled")
     admin_client.logout()

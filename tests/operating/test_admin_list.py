@@ -53,6 +53,7 @@ def test_the_chart_puts_each_timer_in_its_five_minutes(admin_client):
     assert bars[1].height == 2 * bars[0].height
 
 
+@pytest.mark.once
 def test_a_row_shows_state_scope_event_due_time_attempts_and_queue(admin_client, settings):
     settings.TIME_ZONE = "UTC"
     job = timer("shop.order:42", due_in=300)
@@ -73,6 +74,7 @@ def test_the_filters(admin_client):
 
 
 @pytest.mark.parametrize("query", ["state=%00", "queue=%00", "delivery=", "overdue=no", "p=99"])
+@pytest.mark.once
 def test_a_bad_address_leads_back_to_the_list(admin_client, query):
     for _ in range(51):
         timer()

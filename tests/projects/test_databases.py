@@ -25,6 +25,7 @@ def sqlite_settings(alias, path, **options):
 
 
 @pytest.mark.sqlite
+@pytest.mark.pairing
 @pytest.mark.django_db(databases=["default", "other"])
 class TestSQLite:
     def test_it_needs_no_options_and_outwaits_the_longest_delivery(self, tmp_path, settings):

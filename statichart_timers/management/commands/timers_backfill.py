@@ -8,7 +8,7 @@ from django.utils.module_loading import import_string
 from ..._operating.formatting import printable
 from .. import _filters
 from .._command import TimersCommand
-from .._layout import table, timers_in_words
+from .._output import table, timers_in_words
 
 _MAX_CHUNK = 10_000
 _PRUNED = (

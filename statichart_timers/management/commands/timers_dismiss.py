@@ -1,5 +1,5 @@
 from ...models._changes import DISMISS
-from .._change import ChangeCommand
+from .._command import ChangeCommand
 
 
 class Command(ChangeCommand):

@@ -10,8 +10,7 @@ from ..._store import clock, store_for
 from ...models import TimerJob
 from .. import _filters
 from .._command import TimersCommand
-from .._document import FIELDS, document
-from .._layout import table
+from .._output import FIELDS, document, table
 
 _HEADINGS = ("ID", "STATE", "SCOPE", "EVENT", "DUE", "", "ATTEMPTS", "QUEUE", "NOTE")
 _MOST = 100_000

@@ -6,6 +6,7 @@ from django.core.management.base import CommandError, CommandParser
 from django.db.models import Q
 
 from ..._conf import config
+from ..._core.batches import batches
 from ..._core.durations import parse_duration
 from ..._core.states import PRUNABLE
 from ..._operating.changes import BATCH
@@ -15,7 +16,7 @@ from ..._store import store_for
 from ...models import TimerQuerySet
 from .. import _filters
 from .._command import TimersCommand
-from .._layout import timers_in_words
+from .._output import timers_in_words
 
 
 class Command(TimersCommand):
@@ -74,6 +75,5 @@ def _age(options: dict[str, Any]) -> timedelta:
 
 def _delete(expired: TimerQuerySet) -> Iterator[int]:
     """The store's own pruning knows no filter."""
-    ids = list(expired.values_list("pk", flat=True))
-    for start in range(0, len(ids), BATCH):
-        yield expired.filter(pk__in=ids[start : start + BATCH]).delete()[0]
+    for ids in batches(expired.values_list("pk", flat=True), BATCH):
+        yield expired.filter(pk__in=ids).delete()[0]

@@ -7,7 +7,7 @@ from django.db import transaction
 
 from ...models import TimerJob
 from ...models._changes import RESCHEDULE
-from .._change import ChangeCommand
+from .._command import ChangeCommand
 
 
 class Command(ChangeCommand):

@@ -1,7 +1,7 @@
 from django.core.management.base import CommandParser
 
 from ...models._changes import RESUME
-from .._change import ChangeCommand
+from .._command import ChangeCommand
 
 
 class Command(ChangeCommand):

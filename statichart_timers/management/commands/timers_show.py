@@ -10,8 +10,7 @@ from ..._operating.search import as_uuid, id_of_idempotency_key
 from ..._operating.times import for_display, offset
 from ...models import TimerJob
 from .._command import TimersCommand
-from .._document import document
-from .._layout import table
+from .._output import document, table
 
 
 class Command(TimersCommand):

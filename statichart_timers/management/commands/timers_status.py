@@ -9,7 +9,7 @@ from ..._operating.formatting import local_time, span
 from ...status import Figures, Status, get_status
 from .. import _filters
 from .._command import TimersCommand
-from .._layout import table, timers_in_words
+from .._output import table, timers_in_words
 
 _COUNTS = ("pending", "overdue", "retrying", "suspended", "executing", "failed")
 _MAX_LAG = f"{LATE.total_seconds():g}s"
