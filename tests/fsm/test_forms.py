@@ -1,7 +1,7 @@
 """A form that was opened before a timer fired, and is saved after it."""
 
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from html import unescape
 
 import pytest
@@ -55,3 +55,10 @@ def test_any_model_form_is_guarded_and_a_date_that_it_only_rounds_is_not_new(tim
 
     Trial.objects.update(state="ended")
     assert form(posted, instance=stored(trial)).has_error("state", "stale")
+
+
+def test_a_date_in_the_hour_that_the_clocks_repeat_can_be_changed(admin_client):
+    trial = Trial.objects.create(ends_at=datetime(2030, 10, 27, 0, 30, tzinfo=UTC))
+    url = f"/admin/fsm/trial/{trial.pk}/change/"
+    posted = inputs(admin_client.get(url).text) | {"ends_at_1": "12:00"}
+    assert admin_client.post(url, posted).status_code == 302

@@ -1,10 +1,12 @@
 """A form posts back the state and the dates that it showed, and a timer may have changed them."""
 
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.db import models
+from django.utils import timezone
 from django.utils.translation import gettext
 
 from ._machine import Machine
@@ -35,10 +37,17 @@ def _clean(model_field: Any, bound: Any) -> Any:
     hidden = field.hidden_widget()
     if not hidden.value_omitted_from_data(form.data, form.files, name):
         shown = hidden.value_from_datadict(form.data, form.files, name)
-        stored = form.get_initial_for_field(field, bound.name)
-        if field.has_changed(stored, shown):
+        if _differs(field, form.get_initial_for_field(field, bound.name), shown):
             message = gettext("This has changed since you opened the page. Load the page again.")
             raise ValidationError(message, code="stale")
     # A widget drops the microseconds of a date, and that would count as a new date.
     date = getattr(row, model_field.name) if isinstance(model_field, models.DateTimeField) else None
     return date if date and date.replace(microsecond=0) == value else value
+
+
+def _differs(field: Any, stored: Any, shown: Any) -> bool:
+    # Dates are compared as the clock shows them: Django cannot read one in a repeated hour.
+    if isinstance(stored, datetime) and timezone.is_aware(stored):
+        stored = timezone.localtime(stored).replace(tzinfo=UTC)
+    with timezone.override(UTC):
+        return bool(field.has_changed(stored, shown))
