@@ -1,6 +1,7 @@
 """Migration operations that keep stored timers and machines in step with renamed code."""
 
-from ._renames import RenameChartState, RenameTimerEvent, RenameTimerHost
+from ._chart_state import RenameChartState
+from ._timers import RenameTimerEvent, RenameTimerHost
 
 __all__ = ["RenameChartState", "RenameTimerEvent", "RenameTimerHost"]
 

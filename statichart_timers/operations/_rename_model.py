@@ -9,7 +9,7 @@ from django.db.migrations.operations.base import Operation
 from django.db.models.signals import post_migrate, pre_migrate
 
 from .._operating.renaming import finish_moves
-from ._renames import MoveTimers
+from ._timers import MoveTimers
 
 
 def follow_model_renames(app: AppConfig) -> None:

@@ -123,7 +123,7 @@ def test_nothing_outside_contrib_reaches_into_it_by_a_dotted_path():
         for path, parts in modules()
         if parts[0] != "contrib" and re.search(r"contrib\.\w+\._", path.read_text())
     }
-    assert naming == {"operations/_renames"}  # a migration may outlive every ChartModel
+    assert naming == {"operations/_chart_state"}  # a migration may outlive every ChartModel
 
 
 def test_no_imports_form_a_circle():

@@ -1,11 +1,10 @@
-"""The operations that rename what timers and machines hold."""
+"""The operations that rename what timers hold."""
 
 import re
 from collections.abc import Iterator
 
 from django.apps import apps
 from django.db.migrations.state import ProjectState
-from django.utils.module_loading import import_string
 
 from .._core.limits import checked_name
 from .._operating.renaming import (
@@ -14,13 +13,9 @@ from .._operating.renaming import (
     model_renamed,
     move_scopes,
     rename_event,
-    state_renamed,
 )
 from ..models import _tenancy
 from ._base import Rename, concrete_model
-
-# No model can name this: by the time a migration runs, the project may have no chart left.
-_RENAME_IN_ROWS = "statichart_timers.contrib.statemachine._renaming.rename_state_in_rows"
 
 
 class MoveTimers(Rename):
@@ -80,44 +75,13 @@ class RenameTimerEvent(Rename):
         self, app_label: str, database: str, state: ProjectState, old: str, new: str
     ) -> None:
         label = concrete_model(state, app_label, self.model_name)._meta.label_lower
-        rename_event(database, _scope_starts(state, label), old, new)
+        rename_event(database, scope_starts(state, label), old, new)
 
     def describe(self) -> str:
         return f"Rename the timer event {self.old_name} on {self.model_name} to {self.new_name}"
 
 
-class RenameChartState(Rename):
-    """Renames a state in the rows that are in it, and in those whose history remembers it.
-
-    `RenameChartState("ticket", "open", "waiting")`. The model is a `ChartModel`.
-    """
-
-    def __init__(self, model_name: str, old_name: str, new_name: str) -> None:
-        for name in old_name, new_name:
-            if not isinstance(name, str) or not name.isprintable() or name.split() != [name]:
-                raise ValueError(f"RenameChartState takes ids of one word, not {name!r}.")
-        super().__init__(str.__str__(old_name), str.__str__(new_name))
-        self.model_name = model_name
-
-    def rename(
-        self, app_label: str, database: str, state: ProjectState, old: str, new: str
-    ) -> None:
-        model = concrete_model(state, app_label, self.model_name)
-        if not any(field.name == "chart_states" for field in model._meta.fields):
-            raise RenameRefused(f"Cannot rename {old!r}: {model._meta.label} is not a ChartModel.")
-        # The steps are beside the timers, which may be in another database than the rows.
-        starts = _scope_starts(state, model._meta.label_lower)
-        state_renamed.send(None, database=database, starts=starts, old=old, new=new)
-        if self.allow_migrate_model(database, model):
-            rows = model._base_manager.using(database)
-            if rows.exists():
-                import_string(_RENAME_IN_ROWS)(rows, old, new)
-
-    def describe(self) -> str:
-        return f"Rename the chart state {self.old_name} on {self.model_name} to {self.new_name}"
-
-
-def _scope_starts(state: ProjectState, label: str) -> list[str]:
+def scope_starts(state: ProjectState, label: str) -> list[str]:
     """How the scopes of a model start, and those of the models that inherit from it."""
     return [_scope_start(each) for each in {label, *_children(state, label)}]
 
