@@ -77,7 +77,7 @@ def _coming(job: Any) -> Iterator[tuple[str, datetime]]:
     if job.chain_id is None or job.finished_at or job.suspended_at:
         return
     try:
-        series = job._extras.series
+        series = job._series
         fires_at = max(clock.to_utc(job.now), clock.to_utc(job.run_at))
         for _ in range(_COMING):
             if not (series := series and series.following(fires_at)):

@@ -16,8 +16,8 @@ def successor(job: TimerJob) -> FollowUp | None:
     """
     if job.chain_id is None:
         return None
-    extras = job._extras
-    series = extras.series and extras.series.following(now=clock.to_utc(job.attempted_at))
+    extras, series = job._extras, job._series
+    series = series and series.following(now=clock.to_utc(job.attempted_at))
     if series is None:
         return None
     return FollowUp(extras.with_failure(None).with_series(series).stored or {}, series.occurrence)
@@ -28,7 +28,7 @@ def after_failure(job: TimerJob, failure: Failure, has_step: bool) -> FollowUp |
     try:
         if not has_step:
             return successor(job)
-        extras = job._extras if job.chain_id else job._extras.with_series(None)
+        extras = job._extras.with_series(job._series if job.chain_id else None)
         return FollowUp(extras.with_failure(failure).stored or {})
     except Exception:
         logger.exception("The series of %s cannot go on until that timer is retried.", job)

@@ -7,6 +7,8 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from .._core.limits import MAX_NAME_LENGTH
+from .._store import clock
+from ..schedules._series import Series
 from ._extras import Extras
 from ._fields import InstantField, NameField
 from ._states import State
@@ -74,6 +76,14 @@ class TimerColumns(models.Model):
     @property
     def _extras(self) -> Extras:
         return Extras(self.extras)
+
+    @property
+    def _series(self) -> Series | None:
+        """Its series, without the occurrences that this timer was rescheduled past."""
+        extras = self._extras
+        if extras.series is None or extras.failure:  # a failure step is due when it is stored
+            return extras.series
+        return extras.series.moved_to(clock.to_utc(self.due_at))
 
 
 Job = TypeVar("Job", bound=TimerColumns, covariant=True)

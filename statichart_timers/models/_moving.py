@@ -31,6 +31,7 @@ def resumed(job: TimerColumns, now: datetime, keep_remaining: bool) -> dict[str,
         return changes
     was_missed = untried and extras.failure is None and since < clock.to_utc(job.run_at) <= now
     if was_missed and not keep_remaining:
+        series = job._series or series
         if (series := series.with_suspension(since, now).skipped()) is None:
             return None
         changes["due_at"] = changes["run_at"] = series.occurrence

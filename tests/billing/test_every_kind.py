@@ -104,6 +104,14 @@ def test_a_series_goes_on_after_its_failure_handler_until_it_is_cancelled(clock,
     assert clock.advance("9d") == []
 
 
+@pytest.mark.parametrize("steps", [[], [["decline"]]], ids=["delivered", "handed over"])
+def test_an_occurrence_that_is_rescheduled_past_later_ones_skips_them(clock, kind, steps):
+    kind.will(*steps), kind.arm(every="1h")
+    timers.all().reschedule(at=january(7, 13, 30))
+    clock.advance_to(january(7, 15))
+    assert entries("at") == [january(7, 13, 30), january(7, 14), january(7, 15)]
+
+
 def test_a_discard_ends_a_series(clock, kind):
     kind.will(["discard", "over"]), kind.arm(every="1h")
     assert [job.discard_status for job in clock.advance("1d")] == ["over"]

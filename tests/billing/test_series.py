@@ -142,14 +142,22 @@ def test_an_occurrence_that_was_due_before_the_suspension_still_fires(clock, pla
     assert [job.due_at.hour for job in clock.advance("1h")] == [10, 13]
 
 
-def test_a_suspension_skips_nothing_that_waited_behind_a_moved_occurrence(clock, plan):
+def test_a_moved_occurrence_that_a_suspension_skips_leaves_none_behind_it(clock, plan):
     plan.timers.arm("renew", every="1h")
     plan.timers.reschedule("renew", at=january(7, 12, 30))
     clock.advance_to(january(7, 11, 30))
     plan.timers.suspend("renew")
     clock.advance("2h")
     plan.timers.resume("renew")
-    assert [job.due_at.hour for job in clock.advance("1h")] == [11, 14]
+    assert [job.due_at.hour for job in clock.advance("1h")] == [14]
+
+
+def test_an_occurrence_that_is_moved_back_again_skips_nothing(clock, plan):
+    plan.timers.arm("renew", every="1h")
+    plan.timers.reschedule("renew", by="3h")
+    plan.timers.suspend("renew"), plan.timers.resume("renew")
+    plan.timers.reschedule("renew", by="-3h")
+    assert [job.due_at.hour for job in clock.advance("3h")] == [10, 11, 12]
 
 
 def test_keeping_the_remaining_time_moves_one_occurrence_and_causes_no_burst(clock, plan):

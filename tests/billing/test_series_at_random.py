@@ -35,6 +35,7 @@ def test_each_occurrence_outside_a_suspension_gets_one_timer(clock, plan, event,
         for job in clock.advance(timedelta(minutes=random.randint(1, 100))):
             if job.failure is None:
                 occurrences.setdefault(job.idempotency_key, job._extras.series.occurrence)
+                pauses.append((job._extras.series.occurrence, job.due_at))  # what it was moved past
 
     for _ in range(40):
         plan.will(*random.choice(SCRIPTS), on_failure=random.choice(SCRIPTS[:2] + SCRIPTS[4:]))
@@ -46,6 +47,7 @@ def test_each_occurrence_outside_a_suspension_gets_one_timer(clock, plan, event,
                 waiting = series.pending().exclude(chain_id=None).get()
                 if start < waiting.due_at <= clock.now():  # it may have been moved there
                     skipped.add(waiting._extras.series.occurrence)
+                    pauses.append((waiting._extras.series.occurrence, waiting.due_at))
                 plan.timers.resume(event)
                 pauses.append((start, clock.now()))
             case "move":

@@ -55,7 +55,7 @@ class Search:
             if self._is_gone(_tenancy.current.prefix_in(group.start)):
                 return  # they will be discarded
         except LookupError as error:
-            self._report("no_tenant", group, error=error)
+            self.findings.add("no_tenant", group.example, group.size, error=error)
             return
         kind = kind_named(group.kind)
         if kind.row_scope(group.example, group.event) is None:
