@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from cryptography.fernet import Fernet
+from django.db import connection
 from django.db.models import F
 
 from statichart_timers import InvalidTimer
@@ -243,8 +244,12 @@ def test_a_series_is_encrypted_and_survives_a_change_of_key(clock, plan, setting
     assert timers_under_key(new).count() == 4
 
 
-def test_it_runs_on_the_real_clock_without_time_zone_support(db, plan, settings):
+def test_it_runs_on_the_real_clock_without_time_zone_support(
+    transactional_db, plan, settings, request
+):
     settings.USE_TZ, settings.TIME_ZONE = False, "Asia/Tokyo"
+    connection.close()  # a connection reads times in the zone that it was opened with
+    request.addfinalizer(connection.close)
     first = plan.timers.arm("renew", after="0s", every="1h")
     fire()
     assert plan.timers.due_at("renew") == first.due_at + timedelta(hours=1)
