@@ -26,7 +26,7 @@ SECTIONS = [
     "cluster",
 ]
 # These have settings and a server of their own, so each runs as `python -m benchmarks.NAME`.
-PROGRAMS = ["changing", "backfill", "payloads", "upgrade"]
+PROGRAMS = ["charts", "changing", "backfill", "payloads", "upgrade"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=SECTIONS + PROGRAMS, default=SECTIONS + PROGRAMS)

@@ -4,6 +4,7 @@ from .._conf import BadSetting, config
 from .._core.batches import batches
 from .._core.delivery import Skipped
 from .._core.durations import parse_offset
+from .._core.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
 from .._core.log import logger
 from .._functions import find as find_function
 from .._kinds import FunctionKind, HandlerKind, hand_over, register_kind
@@ -27,6 +28,8 @@ from ..models._timing import Timing, checked_at
 from ..schedules._stored import anchored
 
 __all__ = [
+    "MAX_PAYLOAD_BYTES",
+    "MAX_PAYLOAD_DEPTH",
     "Arming",
     "BadSetting",
     "Findings",

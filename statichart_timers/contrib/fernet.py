@@ -10,6 +10,7 @@ import zlib
 from base64 import urlsafe_b64decode
 from collections.abc import Sequence
 
+from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models import BinaryField
 from django.db.models.functions import Substr
@@ -80,7 +81,8 @@ def timers_under_key(key: str | bytes) -> TimerQuerySet:
 def reencrypt(timers: TimerQuerySet) -> int:
     """Store these timers' payloads again under the newest key, and return how many.
 
-    It is safe while timers fire. A damaged payload is logged and left as it is.
+    It does the same for the variables of all charts. It is safe while timers fire. A damaged
+    payload is logged and left as it is.
     """
     codec = config().codec
     if not isinstance(codec, FernetCodec):
@@ -98,6 +100,9 @@ def reencrypt(timers: TimerQuerySet) -> int:
             unchanged = TimerJob.objects.using(timers.db).filter(pk=job.pk, payload=old)
             count += unchanged.update(payload=new)
         last = chunk[-1].pk
+    for model in apps.get_models():
+        if hasattr(model, "_timer_reencrypt"):
+            model._timer_reencrypt(timers.db, b"fernet1:%b:" % codec._newest)
     return count
 
 

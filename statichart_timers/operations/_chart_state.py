@@ -8,7 +8,7 @@ from ._base import Rename, concrete_model
 from ._timers import scope_starts
 
 # No model can name this: by the time a migration runs, the project may have no chart left.
-_RENAME_IN_ROWS = "statichart_timers.contrib.statemachine._renaming.rename_state_in_rows"
+_RENAME_IN_ROWS = "statichart_timers.contrib.statemachine._storage.renaming.rename_state_in_rows"
 
 
 class RenameChartState(Rename):

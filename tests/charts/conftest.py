@@ -31,3 +31,15 @@ def start(db, scxml):
 
     yield create
     CHARTS.clear()
+
+
+@pytest.fixture
+def keys(settings):
+    """Switch encryption on with these keys, or off with none."""
+
+    def use(*keys):
+        backend = "statichart_timers.contrib.fernet.FernetCodec"
+        codec = {"CODEC": {"BACKEND": backend, "OPTIONS": {"keys": keys}}}
+        settings.STATICHART_TIMERS = codec if keys else {}
+
+    return use

@@ -5,14 +5,58 @@ from contextlib import suppress
 
 from statemachine import event_data
 from statemachine.engines import sync
+from statemachine.engines.base import StateTransition
 from statemachine.graph import iterate_states
 from statemachine.io import load
-
-from statichart_timers.contrib.statemachine._scxml._engine import StandardEngine
+from statemachine.orderedset import OrderedSet
 
 
 class Idle(BaseException):
     """The engine would now sleep until its next delayed event."""
+
+
+class StandardEngine(sync.SyncEngine):
+    """The library's engine, but for where it departs from the standard: see test_standard.py."""
+
+    def _select_transitions(self, trigger_data, predicate):
+        # Of two transitions that conflict, the first wins. The library goes by order of entry.
+        atomic = [state for state in self.sm.configuration if state.is_atomic]
+        found = [
+            self._first_transition_that_matches(state, trigger_data, predicate)
+            for state in sorted(atomic, key=lambda state: state.document_order)
+        ]
+        return self._filter_conflicting_transitions(OrderedSet(filter(None, found)))
+
+    def get_effective_target_states(self, transition):
+        # A deep history holds compound states too, where the standard's holds only atomic ones.
+        targets = super().get_effective_target_states(transition)
+        return OrderedSet(each for each in targets if not any(t.parent == each for t in targets))
+
+    def _add_history_states_to_enter(self, info, state, *entry):
+        # The library would run the content of the transition that leads here a second time.
+        if remembered := self.sm.history_values.get(state.id):
+            innermost = [s for s in remembered if not any(t.parent == s for t in remembered)]
+            targets = [StateTransition(info.transition, each) for each in innermost]
+        else:
+            targets = [StateTransition(t, each) for t in state.transitions for each in t.targets]
+            entry[-1][state.parent.id] = targets[:1]
+        for target in targets:
+            self.add_descendant_states_to_enter(target, *entry)
+        for target in targets:
+            self.add_ancestor_states_to_enter(target, state.parent, *entry)
+
+    def add_ancestor_states_to_enter(self, info, ancestor, *entry):
+        # After an internal self-transition, the library would enter every ancestor again.
+        if info.state is not ancestor:
+            super().add_ancestor_states_to_enter(info, ancestor, *entry)
+
+
+class FileEngine(StandardEngine):
+    def _check_root_final_state(self):
+        # A file goes on after its top-level regions have ended, if it has a transition to take.
+        if any(not each.initial for state in self.sm.configuration for each in state.transitions):
+            self._root_parallel_final_pending = None
+        super()._check_root_final_state()
 
 
 def load_in_standard_order(path, trusted):
@@ -21,7 +65,7 @@ def load_in_standard_order(path, trusted):
     for state in iterate_states(chart.states):
         state.document_order = text.index(f' id="{state.id}"')
     chart.start_configuration_values = [chart.initial_state.id]
-    chart._get_engine = lambda machine: StandardEngine(machine)
+    chart._get_engine = lambda machine: FileEngine(machine)
     return chart
 
 

@@ -53,9 +53,12 @@ class RandomChart:
         seen = _trace("_event.name, _event.type")
         if event != "error":  # its data is an exception, which a variable cannot keep
             seen += '<assign location="last" expr="_event.data"/>'
+        content = self._content()
+        if event == "error" and "missing" in content:  # see test_standard.py
+            content = ""
         return (
             f'<transition {trigger} {target}><assign location="fuel" expr="fuel - 1"/>'
-            f"{seen if event else ''}{self._content()}</transition>"
+            f"{seen if event else ''}{content}</transition>"
         )
 
     def _content(self):

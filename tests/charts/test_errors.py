@@ -121,7 +121,9 @@ def test_a_database_error_gets_out_of_scxml_content(content, start):
 
 
 def test_a_chart_that_never_comes_to_rest_is_stopped(start, monkeypatch):
-    monkeypatch.setattr("statichart_timers.contrib.statemachine._engine.MOST_MICROSTEPS", 50)
+    monkeypatch.setattr(
+        "statichart_timers.contrib.statemachine._interpreter.step.MOST_MICROSTEPS", 50
+    )
     with pytest.raises(ChartError, match=r"not come to rest after 50 microsteps, in \['a'\]"):
         start('<state id="a"><transition target="a"/></state>')
 

@@ -13,7 +13,8 @@ from statemachine import State, StateChart
 from statemachine.contrib.timeout import timeout
 
 from statichart_timers._worker import upkeep
-from statichart_timers.contrib.statemachine import ChartError, ChartStep, _history_upkeep
+from statichart_timers.contrib.statemachine import ChartError, ChartStep
+from statichart_timers.contrib.statemachine._storage import history_upkeep
 from statichart_timers.contrib.statemachine.models import StoredStep
 from tests.apps.charts.models import Checkout, Run
 
@@ -133,8 +134,8 @@ def test_upkeep_rests_between_rounds(start, timer_clock, monkeypatch):
     timer_clock.advance("91d")
     rounds.run_if_due()
     assert len(steps(row)) == 1
-    later = time.monotonic() + _history_upkeep.REST
-    monkeypatch.setattr(_history_upkeep, "time", SimpleNamespace(monotonic=lambda: later))
+    later = time.monotonic() + history_upkeep.REST
+    monkeypatch.setattr(history_upkeep, "time", SimpleNamespace(monotonic=lambda: later))
     rounds.run_if_due()
     assert steps(row) == []
 

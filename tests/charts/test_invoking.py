@@ -7,7 +7,7 @@ from statemachine.contrib.timeout import timeout
 
 from statichart_timers import Discarded, Failure, Retry, Snooze, timer_function
 from statichart_timers.contrib.statemachine import ChartError, ChartSession, Child
-from statichart_timers.contrib.statemachine._family import waits_of
+from statichart_timers.contrib.statemachine._invocations.family import waits_of
 from statichart_timers.models import TimerJob
 from tests.apps.charts.models import CHARTS, Run
 
@@ -100,9 +100,8 @@ def test_a_function_runs_after_the_step_and_its_result_is_the_event_data(start, 
     ANSWERS[:] = [Snooze("1m"), ValueError("once"), {"id": (1, 2)}]
     row = start(waiting_for(work))
     assert len(ANSWERS) == 3
-    assert [(each.kind, each.state, each.name) for each in waits_of(row)] == [
-        ("function", "busy", work.name)
-    ]
+    assert [(each.kind, each.state) for each in waits_of(row)] == [("function", "busy")]
+    assert TimerJob.objects.get(scope=waits_of(row)[0].scope).event == work.name
     timer_clock.advance("2m")
     assert results(row) == [{"id": (1, 2)}]
     assert '"family"' not in row.chart_data
@@ -315,7 +314,9 @@ def test_a_chart_that_invokes_itself_for_ever_is_refused(start):
 
 @pytest.mark.once
 def test_two_machines_that_post_for_ever_end_in_one_failed_timer(start, timer_clock, monkeypatch):
-    monkeypatch.setattr("statichart_timers.contrib.statemachine._messages.MOST_HOPS", 10)
+    monkeypatch.setattr(
+        "statichart_timers.contrib.statemachine._invocations.messages.MOST_HOPS", 10
+    )
 
     class Player(StateChart):
         ready = State(initial=True)

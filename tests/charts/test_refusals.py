@@ -39,7 +39,8 @@ def assert_refused_at_load(chart, message, start):
     ("body", "message"),
     [
         ('<state id="a"/><state id="b"><invoke src="x"/></state>', "there is no such file"),
-        ('<state id="a"><final/></state>', "a <final> has no id"),
+        ('<state id="a"><transition target="a b"/></state><final id="b"/>', "cannot both be"),
+        ('<state id="a" initial="b"><final/></state><state id="b"/>', "cannot start in 'b'"),
         (later('<send event="t" delay="1s" target="#_internal"/>'), "the target '#_internal'"),
         *[
             (later(f'<send event="t" delay="{delay}"/>'), f"of 't': its delay cannot be '{delay}'")
@@ -184,6 +185,8 @@ def test_checks_find_models_whose_timers_would_reach_another_chart():
 
     assert ids("Same", proxy=True) == []
     assert ids("Other", proxy=True, chart_trusted=True) == ["statichart_timers.E102"]
+    assert ids("Helpful", proxy=True, on_sale=lambda row: True) == []
+    assert ids("Paying", proxy=True, after_pay=lambda row: None) == ["statichart_timers.E102"]
     assert ids("Child", proxy=False) == ["statichart_timers.W101"]
 
 

@@ -116,6 +116,17 @@ def test_a_finished_machines_timers_are_discarded_as_done(start, timer_clock):
     ]
 
 
+def test_a_machine_that_ends_cancels_its_suspended_timers():
+    checkout = Checkout.objects.create()
+    checkout.timers.arm("nudge", after="1h")
+    checkout.timers.all().filter(event="nudge").suspend()
+    checkout.send("leave")
+    assert checkout.timers.all().get(event="nudge").state == "suspended"
+    checkout.send("back")
+    checkout.send("pay")
+    assert checkout.timers.all().get(event="nudge").state == "cancelled"
+
+
 def test_timers_armed_by_hand_reach_a_handler_or_else_the_chart(timer_clock):
     checkout = Checkout.objects.create()
     checkout.timers.arm("nudge", after="1s")
@@ -298,7 +309,7 @@ def test_format_version_1_opens(start):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"chart_data": "v3:[]"}, "starts with 'v3:.*upgrade"),
+        ({"chart_data": "v4:[]"}, "starts with 'v4:.*upgrade"),
         ({"chart_data": VERSION_1[:40]}, "is damaged"),
         ({"chart_data": VERSION_1.replace('"b"', '"old"')}, "remembers, the state 'old'"),
         ({"chart_states": "in"}, "'in' has a parent or children that are missing"),
@@ -328,7 +339,7 @@ def test_the_columns_are_plain_text_to_migrations_and_the_checks_pass():
 
 def test_none_of_the_librarys_own_attributes_is_stored():
     assert Checkout.objects.create().chart_data == (
-        'v2:[["dict","progress",["dict","sends",1,"ids",0],"history",["dict"],'
+        'v3:[["dict","progress",["dict","sends",1,"ids",0],"history",["dict"],'
         '"variables",["dict","model",["dict"],"machine",["dict"]],"deleted",["dict"]]]'
     )
 

@@ -1,6 +1,7 @@
 """A chart runs the same when it is stored as it does in python-statemachine's memory."""
 
 import os
+from contextlib import suppress
 from random import Random
 
 import pytest
@@ -8,6 +9,7 @@ from statemachine import Event, HistoryState, State, StateChart, StateMachine
 
 from .in_memory import InMemory, load_in_standard_order
 from .random_charts import EVENTS, RandomChart
+from .random_classes import RandomClass, Refused
 
 
 @pytest.fixture
@@ -28,8 +30,9 @@ def compare(start, scxml, timer_clock, monkeypatch):
                 timer_clock.advance(f"{step}s")
             else:
                 event, kwargs = (step, {}) if isinstance(step, str) else step
-                memory.send(event, **kwargs)
-                row.send(event, **kwargs)
+                for machine in memory, row:
+                    with suppress(Refused):
+                        machine.send(event, **kwargs)
             row = type(row).objects.get(pk=row.pk)
             skipped = dict.fromkeys(["state", *ignore])
             assert row.chart_states.split() == memory.states, step
@@ -46,6 +49,18 @@ def test_random_charts(seed, compare):
     random = Random(seed)
     script = [random.choice([*EVENTS[:3], ("a", {"n": 1}), 2, 5]) for _ in range(14)]
     compare(RandomChart(random).body, script, ignore=["handle"])
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("shape", RandomClass.SHAPES)
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_CHARTS", 15))))
+def test_random_classes_call_the_same_callbacks_with_the_same_arguments(seed, shape, compare):
+    random = Random(f"{shape} {seed}")
+    made = RandomClass(random, shape)
+    steps = [*EVENTS[:3], ("a", {"n": 1}), ("b", {"is_bad": True}), 2, 5]
+    compare(made.chart, [*random.choices(steps, k=14), "quit", "a"])
+    assert made.stored_trace == made.memory_trace
+    assert made.stored_trace
 
 
 def test_a_datamodel_is_set_up_once(compare):

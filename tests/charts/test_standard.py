@@ -5,7 +5,7 @@ from itertools import pairwise
 from random import Random
 
 import pytest
-from statemachine import State, StateChart
+from statemachine import HistoryState, State, StateChart
 from statemachine.state import InstanceState
 
 from tests.apps.charts.models import Run
@@ -93,6 +93,78 @@ def test_an_error_in_one_data_item_or_in_initial_content_stops_nothing_else(star
           <state id="a"/></state>"""
     )
     assert (row.active_states, row.datamodel) == ({"s", "a"}, {"bad": None, "errors": 2})
+
+
+def test_an_error_in_the_content_of_a_handler_of_errors_ends_only_that_block(start):
+    row = start(
+        """<state id="a"><onentry><log expr="1 / 0"/></onentry>
+        <transition event="error" target="b"><log expr="1 / 0"/></transition></state>
+        <state id="b"><transition event="error" target="c"/></state><state id="c"/>"""
+    )
+    assert row.active_states == {"c"}
+
+
+def test_a_transition_to_a_history_state_enters_no_state_that_it_has_not_left(start):
+    row = start(
+        f"""{TRACE}<state id="s"><history id="h" type="deep"><transition target="y"/></history>
+        <state id="in"><onentry>{mark("in")}</onentry>
+          <state id="x"><transition event="go" target="h"/></state><state id="y"/></state>
+        </state>"""
+    )
+    row.send("go")
+    assert (row.active_states, row.datamodel["trace"]) == ({"s", "in", "y"}, ["in"])
+
+
+def test_a_state_without_an_id_keeps_the_one_of_its_place_through_an_edit(start):
+    row = start('<parallel><state><state/></state><state id="r"><final/></state></parallel>')
+    ids = {"_parallel1", "_parallel1._state1", "_parallel1._state1._state1", "r", "r._final1"}
+    path = row.get_chart()
+    path.write_text(path.read_text().replace("<parallel>", '<state id="new"/><parallel>'))
+    row.send("any")
+    assert row.active_states == ids
+
+
+class Regions(StateChart):
+    class both(State.Parallel):
+        class first(State.Compound):
+            x = State(initial=True)
+            y = State()
+            past = HistoryState()
+            go = x.to(y)
+            poke = y.to.itself(internal=True)
+
+        class second(State.Compound):
+            z = State(initial=True)
+            w = State()
+            go = z.to(w)
+
+    a, b = State(), State()
+    again = both.first.y.to(both.first.x)
+    leave = both.first.x.to(a) | both.second.w.to(b)
+    back = a.to(both.first.past, on="note") | b.to(both)
+
+    def on_enter_state(self, target):
+        self.model.note += f"{target.id} "
+
+    def note(self):
+        self.model.note += "back "
+
+
+@pytest.mark.parametrize(
+    ("events", "entered"),
+    [
+        ("", "both first x second z"),  # the library enters both regions before their children
+        ("go again leave", "a"),  # there the region that has not moved for longest wins
+        ("go again leave back", "back both first x second z"),  # there `note` runs twice
+        ("go poke", "y"),  # there every ancestor is entered again, and `z` beside `w`
+    ],
+)
+def test_a_class_follows_the_standard_too(events, entered, start):
+    row = start(Regions)
+    for event in events.split():
+        row.note = ""
+        row.send(event)
+    assert row.note.split() == entered.split()
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,9 @@
 
 import pytest
 
-from statichart_timers.contrib.statemachine import _stored_names as names
-from statichart_timers.contrib.statemachine._renaming import rename_state
+from statichart_timers.contrib.statemachine._readers import read_chart
+from statichart_timers.contrib.statemachine._storage.chart_data import read_data
+from statichart_timers.contrib.statemachine._storage.renaming import rename_state
 from tests.apps.charts.models import Checkout, Run
 
 pytestmark = pytest.mark.once
@@ -14,18 +15,22 @@ BODY = """<datamodel><data id="word" expr="'b'"/></datamodel>
     <state id="out"><transition event="back" target="h"/></state>"""
 
 
+def chart_of(row):
+    return read_chart(row.get_chart(), trusted=False)
+
+
 def test_an_event_is_taken_by_its_name_a_prefix_or_a_wildcard(start):
-    chart = names.chart_of(start(BODY))
+    chart = chart_of(start(BODY))
     events = ["leave", "leave.now", "sla", "sla.missed", "error.x", "leaves", "Leave", "b"]
-    assert [names.takes_event(chart, event) for event in events] == [True] * 5 + [False] * 3
+    assert [chart.takes_event(event) for event in events] == [True] * 5 + [False] * 3
     wild = start('<state id="a"><transition event="*"/></state>')
-    assert names.takes_event(names.chart_of(wild), "anything")
+    assert chart_of(wild).takes_event("anything")
 
 
 def test_a_model_has_one_chart_or_one_for_each_row(start):
-    assert (names.has_chart_per_row(Checkout), names.has_chart_per_row(Run)) == (False, True)
-    assert names.state_ids(names.chart_of(Checkout)) == {"paying", "browsing", "paid", "expired"}
-    assert names.state_ids(names.chart_of(start(BODY))) == {"in", "h", "b", "bb", "out"}
+    assert (Checkout._has_chart_per_row(), Run._has_chart_per_row()) == (False, True)
+    assert set(chart_of(Checkout()).states) == {"paying", "browsing", "paid", "expired"}
+    assert set(chart_of(start(BODY)).states) == {"in", "h", "b", "bb", "out"}
 
 
 @pytest.mark.parametrize("old", ["b", "h", "out"])
@@ -33,7 +38,7 @@ def test_a_renamed_row_runs_on_the_renamed_chart_and_can_be_renamed_back(old, st
     row = start(BODY)
     row.send("leave")
     before = row.chart_states, row.chart_data
-    assert names.stored_state_ids("row", *before) == {"out", "b"}
+    assert (before[0], read_data("row", before[1]).machine.history) == ("out", {"h": ["b"]})
     after = rename_state("row", *before, old, "new")
     assert rename_state("row", *after, "new", old) == before
     chart = scxml(BODY.replace(f'"{old}"', '"new"'))

@@ -1,24 +1,33 @@
 """The W3C's conformance charts. W3C_SCXML names their folders, as PATH does."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
 
 from statichart_timers.models import TimerJob
 
-NUMBERS = """175 185 187 191 192 193 207 208 215 220 223 224 226 228 229 233 236 237 239 240 252 253
-    277 325 332 350 351 352 354 364 372 399 402 403a 405 406 411 416 417 422 423 501 553 554 576"""
-NEED_TRUST = {"224", "233", "277", "354", "501"}
+FOLDERS = [Path(each) for each in os.environ.get("W3C_SCXML", "").split(os.pathsep) if each]
+FILES = sorted(path for folder in FOLDERS for path in folder.glob("test*.scxml"))
+IN_PYTHON = [path for path in FILES if re.fullmatch(r"test\d+[a-c]?\.scxml", path.name)]
+IN_ECMASCRIPT = [path for path in FILES if re.fullmatch(r"test\d+[a-c]?\.txml\.scxml", path.name)]
+
+pytestmark = pytest.mark.skipif(not FOLDERS, reason="W3C_SCXML is not set")
 
 
-@pytest.mark.parametrize("number", NUMBERS.split())
-def test_w3c_chart_passes_when_restored_at_every_step(number, start, timer_clock):
-    folders = [Path(each) for each in os.environ.get("W3C_SCXML", "").split(os.pathsep) if each]
-    paths = [path for folder in folders for path in folder.glob(f"test{number}.scxml")]
-    if not paths:
-        pytest.skip("no folder in W3C_SCXML has this chart")
-    row = start(paths[0], trusted=number in NEED_TRUST)
+def test_the_folders_hold_every_mandatory_chart():
+    assert len(IN_PYTHON) >= 160
+    assert IN_ECMASCRIPT
+
+
+@pytest.mark.parametrize("path", IN_PYTHON + IN_ECMASCRIPT, ids=lambda path: path.stem)
+def test_w3c_chart_passes_when_restored_at_every_step(path, start, timer_clock, tmp_path):
+    text = path.read_bytes()
+    is_trusted = path in IN_PYTHON or bool(re.search(rb"<data[^>]* src=", text))
+    if b'"c89"' in text:  # 149 and 150 are Python under a wrong label
+        (path := tmp_path / path.name).write_bytes(text.replace(b'"c89"', b'"python"'))
+    row = start(path, trusted=is_trusted)
     timer_clock.advance("1m")
     row.refresh_from_db()
     assert (row.active_states, row.timer_status()) == ({"pass"}, "done")

@@ -1,11 +1,14 @@
 """A chart row among the parts of Django that every project uses."""
 
 import pytest
+from django.db import connection
 from django.db.models import F
 from django.db.models.signals import post_save
 from django.forms import modelform_factory
+from django.test.utils import CaptureQueriesContext
 
-from tests.apps.charts.models import Checkout
+from statichart_timers.contrib.statemachine import ChartModel
+from tests.apps.charts.models import Checkout, Run
 
 pytestmark = pytest.mark.django_db
 
@@ -28,6 +31,29 @@ def test_creating_a_row_sends_one_post_save_which_finds_the_machine_started(on_s
     on_save(lambda instance, created, **_: seen.append((created, instance.active_states)))
     Checkout.objects.create().send("leave")
     assert seen == [(True, {"paying"}), (False, {"browsing"})]
+
+
+def test_a_field_that_save_derives_from_the_state_is_right_from_the_start(start, monkeypatch):
+    def save(row, **options):
+        row.note = " ".join(row.active_states)
+        ChartModel.save(row, **options)
+
+    monkeypatch.setattr(Run, "save", save, raising=False)
+    row = start('<state id="a"><transition event="go" target="b"/></state><state id="b"/>')
+    assert row.note == Run.objects.get().note == "a"
+    row.send("go")
+    assert row.note == Run.objects.get().note == "b"
+
+
+def test_a_step_reads_its_row_once_and_writes_only_what_it_changed(start):
+    row = start('<state id="a"><transition event="go" target="b"/></state><state id="b"/>')
+    with CaptureQueriesContext(connection) as queries:
+        row.send("go")
+    read, write = [each["sql"] for each in queries if "SAVEPOINT" not in each["sql"]]
+    assert read.startswith("SELECT")
+    assert write.startswith("UPDATE")
+    assert "note" not in write
+    assert row.active_states == {"b"}
 
 
 def test_a_receiver_may_send_to_a_new_row(on_save):

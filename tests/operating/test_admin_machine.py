@@ -9,7 +9,7 @@ from django.urls import path
 from lxml import html
 
 from statichart_timers.admin import TimerHostAdminMixin, TimerJobAdmin
-from statichart_timers.contrib.statemachine import _picture
+from statichart_timers.contrib.statemachine._admin import picture as _picture
 from statichart_timers.contrib.statemachine.models import ChildChart
 from statichart_timers.models import TimerJob
 from tests.apps.charts.models import Run

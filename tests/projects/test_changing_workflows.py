@@ -8,7 +8,7 @@ from statemachine import State, StateChart
 from statemachine.contrib.timeout import timeout
 
 from statichart_timers._functions import _registry
-from statichart_timers.contrib.statemachine._family import waits_of
+from statichart_timers.contrib.statemachine._invocations.family import waits_of
 from statichart_timers.contrib.statemachine.models import ChildChart
 from statichart_timers.models import TimerJob
 from statichart_timers.operations import RenameChartState, RenameTimerHost

@@ -1,35 +1,36 @@
-"""Charts of python-statemachine, as classes or SCXML files, on durable timers."""
+"""Statecharts, as classes of python-statemachine or SCXML files, on durable timers."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 try:
     import lxml  # noqa: F401
+    import quickjs  # noqa: F401
     import statemachine  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        "ChartModel and ChartSession need python-statemachine and lxml. "
+        "ChartModel and ChartSession need python-statemachine, lxml and quickjs-ng. "
         "Install statichart-timers[statemachine]."
     ) from error
 
-from ._child import Child
 from ._errors import ChartError
+from ._invocations.child import Child
 
 __all__ = ["ChartError", "ChartModel", "ChartQuerySet", "ChartSession", "ChartStep", "Child"]
 
 # This package can be an installed app, which Django imports before it can load models.
 _LAZY = {
-    "ChartStep": "._history",
+    "ChartStep": "._storage.history",
     "ChartModel": "._model",
     "ChartQuerySet": "._queryset",
     "ChartSession": "._session",
 }
 
 if TYPE_CHECKING:
-    from ._history import ChartStep
     from ._model import ChartModel
     from ._queryset import ChartQuerySet
     from ._session import ChartSession
+    from ._storage.history import ChartStep
 else:
 
     def __getattr__(name):

@@ -1,6 +1,8 @@
 """System checks of a `ChartModel`, so that a bad chart is found before its first row."""
 
+import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any
 
 from django.core.checks import CheckMessage, Error, Warning
@@ -9,13 +11,16 @@ from statemachine.exceptions import InvalidDefinition
 
 from statichart_timers import TimerFunction
 
-from ._charts import ChartClass, chart_class
-from ._child import Child
-from ._engine import Progress
 from ._errors import ChartError
-from ._history import kept_for
-from ._machine import Machine
-from ._scxml import no_such_entry
+from ._interpreter.callbacks import groups_of
+from ._interpreter.chart import Chart
+from ._interpreter.machine import Machine
+from ._interpreter.run import Run
+from ._invocations.child import Child
+from ._invocations.family import no_such_entry
+from ._readers import read_chart
+from ._storage.history import kept_for
+from ._storage.timers import Timers
 
 _OPTIONS = (
     "chart",
@@ -27,14 +32,11 @@ _OPTIONS = (
 )
 
 
-def check_model(model: Any, per_row: bool, hidden: Collection[str]) -> Iterator[CheckMessage]:
+def check_model(model: Any, hidden: Collection[str]) -> Iterator[CheckMessage]:
     """`model` is a subclass of `ChartModel`, whose module imports this one."""
-    if model.chart is not None or not per_row:
+    if model.chart is not None or not model._has_chart_per_row():
         try:
-            chart = chart_class(model.chart, model.chart_trusted)
-            if chart.__init__ is StateChart.__init__:  # a custom one may need a real row
-                Machine(chart, model._meta.label, Progress(), model, hidden).build_only()
-            _check_entries(model, chart)
+            yield from _check_chart(model, model.chart, hidden, set())
         except (ChartError, InvalidDefinition) as error:
             yield Error(str(error), obj=model, id="statichart_timers.E101")
     if model.chart_history is not None:
@@ -43,12 +45,11 @@ def check_model(model: Any, per_row: bool, hidden: Collection[str]) -> Iterator[
         except ChartError as error:
             yield Error(str(error), obj=model, id="statichart_timers.E103")
     concrete = model._meta.concrete_model or model
-    if changed := [
-        name for name in _OPTIONS if getattr(model, name) != getattr(concrete, name, None)
-    ]:
+    changed = [name for name in _OPTIONS if getattr(model, name) != getattr(concrete, name, None)]
+    if changed := changed + _callbacks_of_proxy(model, concrete):
         yield Error(
             f"This proxy changes {changed}, and timers are delivered to {concrete._meta.label}.",
-            hint=f"Choose the chart in {concrete.__name__}.get_chart() instead.",
+            hint=f"Move that to {concrete.__name__}, whose get_chart() can choose the chart.",
             obj=model,
             id="statichart_timers.E102",
         )
@@ -63,10 +64,38 @@ def check_model(model: Any, per_row: bool, hidden: Collection[str]) -> Iterator[
         )
 
 
-def _check_entries(model: Any, chart: ChartClass) -> None:
-    for invokes in getattr(chart, "_invokes", {}).values():
-        for name in filter(None, (invoke.python_name for invoke in invokes)):
-            if isinstance(entry := model.chart_invokes.get(name), Child):
-                entry._model_class()
-            elif not isinstance(entry, TimerFunction):
-                raise ChartError(no_such_entry(model, name))
+def _callbacks_of_proxy(model: Any, concrete: Any) -> list[str]:
+    """A timer's step would not call them."""
+    own = {name for each in model.__mro__ if each not in concrete.__mro__ for name in vars(each)}
+    names = {name for name in own if name.startswith(("on_enter_", "on_exit_"))}
+    with suppress(ChartError):  # it has a chart per row, or E101 says why
+        for state in read_chart(model.chart, model.chart_trusted).states.values() if own else ():
+            for group in groups_of(state):
+                names.update(*(re.findall(r"\w+", spec.attr_name) for spec in group))
+    return sorted(own & {*names, "prepare_event"})
+
+
+def _check_chart(
+    model: Any, source: object, hidden: Collection[str], seen: set[object]
+) -> Iterator[CheckMessage]:
+    """The files that a chart invokes are checked with it."""
+    chart = read_chart(source, model.chart_trusted)
+    if chart.declared.__init__ is StateChart.__init__:  # a custom one may need a real row
+        Run(chart, Machine(), Timers(model._meta.label), model, hidden).rebuild()
+    _check_entries(model, chart)
+    for problem in chart.errors:
+        yield Error(f"In {str(source)!r}, {problem}", obj=model, id="statichart_timers.E104")
+    for problem in chart.warnings:
+        yield Warning(f"In {str(source)!r}, {problem}", obj=model, id="statichart_timers.W102")
+    seen.add(source)
+    for path in chart.files:
+        if path not in seen:
+            yield from _check_chart(model, path, hidden, seen)
+
+
+def _check_entries(model: Any, chart: Chart) -> None:
+    for name in {each.entry for state in chart.states.values() for each in state.invokes} - {None}:
+        if isinstance(entry := model.chart_invokes.get(name), Child):
+            entry._model_class()
+        elif not isinstance(entry, TimerFunction):
+            raise ChartError(no_such_entry(model, name))

@@ -1,10 +1,9 @@
 """A row that holds one machine."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextvars import ContextVar
 from datetime import timedelta
 from enum import Enum
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from asgiref.sync import sync_to_async
 from django.core import checks
@@ -14,34 +13,30 @@ from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
 from statichart_timers import Delivered, Discarded, Event, Retry, Snooze, TimerFunction
-from statichart_timers.models import TimerHost, TimerJob
+from statichart_timers.models import TimerHost
 
 from .._internals import handlers_of, renaming
-from . import _checks, _deleting, _effects, _history, _messages, _renaming
-from ._chart_data import read_datamodel
-from ._charts import Chart, chart_class, has_invocations
-from ._child import Child
-from ._columns import Columns, MachineField, TracksEdits
+from . import _checks
 from ._enums import ActiveStates, event_name
 from ._errors import ChartError, EndlessChart, Snoozed, UnhandledFailure
-from ._family import Birth
-from ._machine import Machine
+from ._invocations import deleting, messages
+from ._invocations.child import Child
+from ._invocations.family import Birth
 from ._queryset import ChartQuerySet
-from ._row_variables import NotesAssignments
-from ._stored import StoredMachine
-
-_Result = TypeVar("_Result")
-
-# The machines that are in a step further up the stack, by database and scope.
-_stepping: ContextVar[tuple[tuple[tuple[str, str], StoredMachine], ...]] = ContextVar(
-    "stepping", default=()
-)
+from ._readers import ChartSource, read_chart
+from ._step import Step, running_step, take_step
+from ._storage import history
+from ._storage.chart_data import read_data
+from ._storage.columns import Columns, MachineField, TracksEdits
+from ._storage.reencrypting import reencrypt_rows
+from ._storage.renaming import move_addresses, move_relatives
+from ._storage.variables import NotesAssignments
 
 
 class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     """Each row holds one machine of `chart`, whose delayed sends are the row's timers."""
 
-    chart: ClassVar[Chart | None] = None
+    chart: ClassVar[ChartSource | None] = None
     chart_trusted: ClassVar[bool] = False
     #: What an SCXML chart may name in `<invoke type="python" src="...">`.
     chart_invokes: ClassVar[Mapping[str, TimerFunction[Any] | Child]] = {}
@@ -60,8 +55,10 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
 
     _first_context: Any = None  # the `caller_context` of a save that is under way
     _chart_birth: Birth | None = None  # for the first step of a child
-    _chart_starting = False  # the first step is saving its edits, within the caller's save()
-    _chart_storing = False  # a step is calling save()
+    _chart_is_new = False  # its step is the first, and runs within another instance's save()
+    _chart_storing = False  # its step is calling save()
+    #: A chart's `on="delete"`, `cond="check"` or event "timer" must not find these on the row.
+    _no_callbacks: ClassVar[frozenset[str]]
 
     class Meta:
         abstract = True
@@ -71,7 +68,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         database = options.get("using") or router.db_for_write(type(self), instance=self)
         self._first_context = caller_context
         try:
-            with transaction.atomic(database):
+            with transaction.atomic(database, savepoint=not self._chart_storing):
                 super().save(**options)  # which calls `_after_save` through `post_save`
                 if not post_save.has_listeners(type(self)):  # a test's factory has muted it
                     self._after_save(database, options.get("update_fields"))
@@ -79,19 +76,19 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
             vars(self).pop("_first_context", None)
 
     def save_base(self, *args: Any, **options: Any) -> None:
-        if not self._chart_starting:
+        if not (self._chart_storing and self._chart_is_new):
             super().save_base(*args, **options)
             return
         # The caller's own `post_save` is still on its way to the receivers. A second one would
         # reach them first, and report a change to a row that they have not heard of.
         database, names = options["using"], options["update_fields"]
         pre_save.send(type(self), instance=self, raw=False, using=database, update_fields=names)
-        values = {field.attname: field.pre_save(self, False) for field in self._own_fields()}
-        self._this_row(database).update(**values)
+        fields = [field for field in self._meta.concrete_fields if field.name in names]
+        self._this_row(database).update(**{f.attname: f.pre_save(self, False) for f in fields})
 
     save_base.alters_data = True  # type: ignore[attr-defined]
 
-    def get_chart(self) -> Chart | None:
+    def get_chart(self) -> ChartSource | None:
         """Override it for a chart per row."""
         return type(self).chart
 
@@ -103,7 +100,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     @property
     def datamodel(self) -> dict[str, Any]:
         """A copy of the chart's variables."""
-        return read_datamodel(self.timer_scope, self.chart_data) if self.chart_data else {}
+        return read_data(self.timer_scope, self.chart_data).datamodel()
 
     def timer_status(self) -> str:
         """`"active"`, or `"done"` once the machine has ended."""
@@ -114,12 +111,12 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     ) -> bool:
         """Take one step, in one transaction, and return whether a transition was taken."""
 
-        def send(machine: Machine) -> bool:
-            return machine.send(event, args, kwargs, caller_context)
+        def send(step: Step) -> bool:
+            return step.run.send(event, args, kwargs, caller_context)
 
         database = router.db_for_write(type(self), instance=self)
         # In a callback, join the running step, which would overwrite a separate one.
-        if running := self._running_step(database):
+        if running := running_step(self, database):
             return send(running)
         return self._lock_and_step(database, send, caller_context)
 
@@ -135,8 +132,8 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         A worker takes the step. `data` is plain data, and its callbacks get it as keywords.
         """
         if isinstance(event, Enum):
-            event = event_name(event, chart_class(self.get_chart(), self.chart_trusted))
-        _messages.post(self, event, _messages.Route(), (), data, caller_context)
+            event = event_name(event, read_chart(self.get_chart(), self.chart_trusted).declared)
+        messages.post(self, event, messages.Route(), (), data, caller_context)
 
     async def chart_apost(self, event: str | Enum, /, **data: Any) -> None:
         """`chart_post`, for async code."""
@@ -144,32 +141,31 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
 
     chart_post.alters_data = chart_apost.alters_data = True  # type: ignore[attr-defined]
 
-    def chart_steps(self) -> list[_history.ChartStep]:
+    def chart_steps(self) -> list[history.ChartStep]:
         """The steps that `chart_history` has kept, oldest first. They hold no event data."""
-        return _history.steps_of(self)
+        return history.steps_of(self)
 
     def on_timer(self, event: Event) -> Delivered | Discarded | Snooze | None:
         """Call the event's `@timer_handler` if there is one, and otherwise take a step."""
-        route = _messages.route_of(event.data)
+        route = messages.route_of(event.data)
         if route is None and event.name in handlers_of(type(self)):
             return super().on_timer(event)
 
-        def fire(machine: StoredMachine) -> Discarded | None:
-            machine.fire(event)
-            return machine.discarded
+        def receive(step: Step) -> Discarded | None:
+            return messages.receive(step.run, event)
 
         database = router.db_for_write(type(self), instance=self)
         try:
-            hops = _messages.counting_hops(self.timer_scope, event.name, route)
+            hops = messages.counting_hops(self.timer_scope, event.name, route)
             with hops, transaction.atomic(database):
-                return self._step(database, fire, event.caller_context, _history.cause_of(event))
+                cause = history.cause_of(event)
+                return take_step(self, database, receive, cause, event.caller_context)
         except Snoozed as snoozed:
             return snoozed.answer
 
     @classmethod
     def check(cls, **kwargs: Any) -> list[checks.CheckMessage]:
-        per_row = cls.get_chart is not ChartModel.get_chart
-        return [*super().check(**kwargs), *_checks.check_model(cls, per_row, _NO_CALLBACKS)]
+        return [*super().check(**kwargs), *_checks.check_model(cls, cls._no_callbacks)]
 
     @classmethod
     def _timer_retry(cls, event: str) -> Retry | None:
@@ -179,33 +175,38 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     def _timer_joins_batches(cls) -> bool:
         return not cls._chart_may_invoke()  # a step locks the rows of its children
 
+    _timer_reencrypt = classmethod(reencrypt_rows)  # `reencrypt` calls it
+
     def _chart_owner_row(self) -> "ChartModel":
         """The row that invoked functions get."""
         return self
 
     @classmethod
+    def _has_chart_per_row(cls) -> bool:
+        return cls.get_chart is not ChartModel.get_chart
+
+    @classmethod
     def _chart_may_invoke(cls) -> bool:
-        if cls.get_chart is not ChartModel.get_chart:
-            return True
         try:
-            return has_invocations(chart_class(cls.chart, cls.chart_trusted))
+            return (
+                cls._has_chart_per_row() or read_chart(cls.chart, cls.chart_trusted).has_invocations
+            )
         except ChartError:
             return True
 
     def _chart_end_invocation(self, visit: str, caller_context: Any) -> None:
         """Its parent no longer waits for it. End the machine if it still runs."""
 
-        def halt(machine: StoredMachine) -> bool:
-            parent = machine.family.links.parent
+        def halt(step: Step) -> None:
+            parent = step.run.machine.parent
             # Another row may have taken a deleted child's primary key.
-            machine.must_halt = bool(parent and parent.visit == visit)
-            return machine.must_halt
+            step.family.must_halt = bool(parent and parent.visit == visit)
 
         database = self._state.db or ""
-        if running := self._running_step(database):
+        if running := running_step(self, database):
             halt(running)
         elif self.chart_status == "active" and (row := self._locked_row(database).first()):
-            row._step(database, halt, caller_context, "parent")
+            take_step(row, database, halt, "parent", caller_context)
 
     def _locked_row(self, database: str) -> models.QuerySet[Self]:
         no_key = transaction.get_connection(database).features.has_select_for_no_key_update
@@ -213,7 +214,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
 
     def _after_save(self, database: str, update_fields: Iterable[str] | None) -> None:
         self._note_stored(update_fields)
-        if self._chart_storing or self._running_step(database):
+        if self._chart_storing or running_step(self, database):
             return
         # The instance may be stale, and receivers such as django-simple-history record it.
         for stored in self._this_row(database).values(*Columns._fields):
@@ -221,13 +222,10 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         if not self.chart_status:
             self._lock_and_step(database, lambda _: False, self._first_context, in_save=True)
 
-    def _running_step(self, database: str) -> StoredMachine | None:
-        return dict(_stepping.get()).get((database, self.timer_scope))
-
     def _lock_and_step(
         self,
         database: str,
-        action: Callable[[StoredMachine], bool],
+        action: Callable[[Step], bool],
         caller_context: Any,
         *,
         in_save: bool = False,
@@ -235,69 +233,36 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         """Step on the row as it is now, plus this instance's edits, and refresh this instance."""
         with transaction.atomic(database):
             row = self._locked_row(database).get()
-            row._chart_birth = vars(self).pop("_chart_birth", None)
+            loaded = row._as_stored
+            row._chart_is_new, birth = in_save, vars(self).pop("_chart_birth", None)
             # During save(), `update_fields` excluded these edits, so leave them unsaved.
             if not in_save:
                 row._apply_edits(database, self._edits())
-            result = row._step(database, action, caller_context, "send", in_save=in_save)
+            result = take_step(row, database, action, "send", caller_context, birth)
             if row.pk is not None:
-                self.refresh_from_db(database)
+                self._refresh_from(row, database, is_current=row._is_current(loaded))
         return result
 
-    def _step(
-        self,
-        database: str,
-        action: Callable[[StoredMachine], _Result],
-        caller_context: Any,
-        cause: _history.Cause,
-        *,
-        in_save: bool = False,
-    ) -> _Result:
-        """Restore or start the machine, act on it, and store it. The row is locked."""
-        scope, timers = self.timer_scope, TimerJob.objects.db_manager(self.timers.all().db)
-        chart = chart_class(self.get_chart(), self.chart_trusted)
-        machine = StoredMachine(chart, scope, self, _NO_CALLBACKS)
-        before = Columns(self.chart_states, self.chart_status, self.chart_data)
-        # Timers on another database cannot commit with the row, but do roll back with it.
-        with transaction.atomic(timers.db, savepoint=timers.db != database):
-            outside = _stepping.set((*_stepping.get(), ((database, scope), machine)))
-            try:
-                if before.chart_status:
-                    machine.restore(before)
-                else:
-                    machine.engine.progress.sends = _effects.take_over(timers, scope)
-                    if self._chart_birth:
-                        machine.adopt(self._chart_birth)
-                    machine.start(caller_context)
-                    cause = "start"
-                result = action(machine)
-                if self.pk is not None:
-                    machine.settle(before.chart_status != "done", caller_context)
-            finally:
-                _stepping.reset(outside)
-            if self.pk is not None:  # a callback may have deleted the row
-                after = machine.columns()
-                _effects.carry_out(timers, scope, machine.take_effects(), self.timer_delivery)
-                _history.record(self, machine.engine.taken, cause)
-                if machine.must_halt:
-                    timers.filter(scope=scope).cancel_pending()
-                if after != before or self._edits():
-                    self._store(database, after, in_save)
-        return result
+    def _machine_columns(self) -> Columns:
+        return Columns(self.chart_states, self.chart_status, self.chart_data)
 
-    def _store(self, database: str, columns: Columns, in_save: bool) -> None:
-        """Write the machine, and save every field: `save()` may derive any of them."""
+    def _store_machine(self, database: str, columns: Columns) -> None:
+        """Write the machine, and call `save()` with every field: it may derive any of them."""
+        if self._may_be_stale:  # a callback may have called update()
+            self._reload_unedited(database)
         vars(self).update(columns._asdict())
-        self._this_row(database).update(**columns._asdict())
-        if in_save and not self._edits():
-            return
-        self._reload_unedited(database)
+        # Code that runs before the write may send to the row, or choose not to save it at all.
+        model = type(self)
+        is_plain = model.save is ChartModel.save and not pre_save.has_listeners(model)
+        if not is_plain:
+            self._this_row(database).update(**columns._asdict())
         names = [*Columns._fields, *(field.name for field in self._own_fields())]
-        self._chart_storing, self._chart_starting = True, in_save
+        self._chart_storing, self._saves_machine = True, is_plain
         try:
-            self.save(using=database, update_fields=names)
+            with self._watching_queries(database, expected=1):
+                self.save(using=database, update_fields=names)
         finally:
-            self._chart_storing = self._chart_starting = False
+            self._chart_storing = self._saves_machine = False
 
 
 @receiver(post_save)
@@ -318,11 +283,11 @@ def _on_post_save(*, instance: Any, raw: bool, using: str, update_fields: Any, *
 def _on_class_prepared(sender: type[models.Model], **_: Any) -> None:
     """For each model by itself: a receiver for all would slow down the deletion of every other."""
     if issubclass(sender, ChartModel):
-        pre_delete.connect(_deleting.end_family, sender=sender)
-        post_delete.connect(_history.forget, sender=sender)
+        pre_delete.connect(deleting.end_family, sender=sender)
+        post_delete.connect(history.forget, sender=sender)
 
 
-renaming.model_renamed.connect(_renaming.move_relatives)
+renaming.model_renamed.connect(move_relatives)
+renaming.scopes_moved.connect(move_addresses)
 
-# A chart's `on="delete"`, `cond="check"` or event "timer" must not find these on the row.
-_NO_CALLBACKS = frozenset(dir(ChartModel))
+ChartModel._no_callbacks = frozenset(dir(ChartModel))

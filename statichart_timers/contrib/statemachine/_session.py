@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from django.db import transaction
 from statemachine import StateChart
@@ -14,11 +14,12 @@ from statichart_timers import Cancel, Discarded, Event, SendDelayed, current_tim
 from statichart_timers.deliveries import sessions
 from statichart_timers.models import TimerJob
 
-from . import _effects
-from ._charts import Chart, chart_class
-from ._engine import Progress
 from ._enums import ActiveStates
-from ._machine import Machine
+from ._errors import ChartError
+from ._interpreter.machine import Machine
+from ._interpreter.run import Run
+from ._readers import ChartSource, read_chart
+from ._storage.timers import LAST_ORDINAL, Timers, as_event, schedule, take_over
 
 
 class ChartSession:
@@ -29,7 +30,7 @@ class ChartSession:
 
     def __init__(
         self,
-        chart: Chart,
+        chart: ChartSource,
         scope: str,
         *,
         delivery: str = "sessions",
@@ -39,7 +40,13 @@ class ChartSession:
     ) -> None:
         self.scope = scope
         self._delivery = delivery
-        self._machine = Machine(chart_class(chart, trusted), scope, Progress())
+        self._timers = Timers(scope)
+        self._run = run = Run(read_chart(chart, trusted), Machine(), self._timers)
+        if invoking := [state.id for state in run.chart.states.values() if state.invokes]:
+            raise ChartError(
+                f"State {invoking[0]!r} of {run.chart.name} has an invoke or a timeout(), which "
+                "only the chart of a ChartModel can have."
+            )
         self._lock = threading.RLock()
         self._halted: str | None = None
         # The sends that the machine still waits for, by ordinal. A cancel takes effect here at
@@ -51,8 +58,8 @@ class ChartSession:
         sessions.register(scope, self)
         try:
             with self._step():
-                self._machine.engine.progress.sends = _effects.take_over(TimerJob.objects, scope)
-                self._machine.start(caller_context, **options)
+                run.machine.sends = take_over(TimerJob.objects, scope)
+                run.construct(caller_context, {}, options)
         except BaseException:
             sessions.unregister(scope)
             raise
@@ -66,27 +73,28 @@ class ChartSession:
     @property
     def machine(self) -> StateChart[Any]:
         """The instance of the chart, for reading. Events go through `send`."""
-        return self._machine.instance
+        return cast(StateChart[Any], self._run.instance)
 
     @property
     def active_states(self) -> frozenset[str]:
         """The ids of the active states. `in` also takes a `State` or an enum member."""
         with self._lock:
-            return ActiveStates(self._machine.states, lambda: self._machine.chart)
+            ids = (state.id for state in self._run.interpreter.configuration)
+            return ActiveStates(ids, lambda: self._run.chart.declared)
 
     def timer_status(self) -> str:
         """`"active"`, `"done"` once the machine has ended, or the word given to `halt`."""
         with self._lock:
-            return self._halted or self._machine.status
+            return self._halted or self._run.machine.status or "active"
 
     def send(
         self, event: str | Enum, /, *args: Any, caller_context: Any = None, **kwargs: Any
     ) -> bool:
         """Take one step, and return whether a transition was taken. Any thread may call it."""
-        if self._machine.engine.is_stepping:
-            return self._machine.send(event, args, kwargs, caller_context)
+        if self._run.is_stepping:
+            return self._run.send(event, args, kwargs, caller_context)
         with self._step():
-            return not self._halted and self._machine.send(event, args, kwargs, caller_context)
+            return not self._halted and self._run.send(event, args, kwargs, caller_context)
 
     def halt(self, status: str = "halted") -> None:
         """Take no more steps. Timers that come due are discarded under `status`."""
@@ -109,9 +117,9 @@ class ChartSession:
         with self._step(ordinal):
             if (status := self.timer_status()) != "active":
                 return Discarded(status)
-            if 0 < ordinal <= _effects.LAST_ORDINAL and ordinal not in self._awaited:
+            if 0 < ordinal <= LAST_ORDINAL and ordinal not in self._awaited:
                 return Discarded("superseded")
-            self._machine.fire(event)
+            self._run.fire(as_event(event), event.caller_context)
         return None
 
     @contextmanager
@@ -130,7 +138,7 @@ class ChartSession:
         finally:
             # Not under our lock: these can wait for a transaction whose thread is waiting for it.
             if not transaction.get_connection(database).needs_rollback:
-                _effects.schedule(TimerJob.objects, self.scope, sends, self._delivery)
+                schedule(TimerJob.objects, self.scope, sends, self._delivery)
                 if cancelled:
                     TimerJob.objects.filter(
                         scope=self.scope, ordinal__in=cancelled
@@ -142,7 +150,9 @@ class ChartSession:
         """The sends to schedule, and the ordinals to cancel."""
         sends = self._uncommitted.setdefault(fired, []) if fired else []
         cancelled = []
-        for effect in self._machine.take_effects():
+        effects, self._timers.effects = self._timers.effects, []
+        self._run.interpreter.taken.clear()  # a session keeps no history
+        for effect in effects:
             if isinstance(effect, Cancel):
                 for send in list(self._awaited.values()):
                     if send.send_id == effect.send_id:

@@ -7,16 +7,18 @@ from typing import Any
 from django.db.models import Count, QuerySet
 
 from .._internals import HostCheck, handlers_of, in_chunks, scope_of_pk
-from . import _stored_names as names
-from ._charts import moved_states
 from ._errors import ChartError
+from ._interpreter.chart import Chart
+from ._invocations.messages import DONE, RELAYED
+from ._readers import read_chart
+from ._storage.chart_data import HAS_NO_HISTORY, read_data
 
 
 class ChartCheck(HostCheck):
     def check_event(self, event: str, example: str, count: int) -> None:
-        if not names.has_chart_per_row(self.model):  # or else `check_rows` asks each row's chart
+        if not self.model._has_chart_per_row():  # or else `check_rows` asks each row's chart
             with suppress(ChartError):  # `check_rows` reports a chart that does not load
-                self._check_event(names.chart_of(self.model), event, example, count)
+                self._check_event(_chart_of(self.model), event, example, count)
 
     def check_rows(self, rows: QuerySet[Any], timers: QuerySet[Any]) -> None:
         for relation in self.model._meta.related_objects:
@@ -24,20 +26,20 @@ class ChartCheck(HostCheck):
                 # A child model may have another chart, and is checked by itself.
                 rows = rows.filter(**{f"{relation.name}__isnull": True})
         rows = rows.exclude(chart_status="")  # their machines have not started
-        if names.has_chart_per_row(self.model):
+        if self.model._has_chart_per_row():
             self._check_each_row(rows, timers.filter(kind__in=("handler", "message")))
         else:
             self._check_in_groups(rows)
 
     def _check_in_groups(self, rows: QuerySet[Any]) -> None:
         """The database groups the rows by their states. Only those with a history are loaded."""
-        simple = rows.filter(names.HAS_NO_HISTORY)
+        simple = rows.filter(HAS_NO_HISTORY)
         for states, count in simple.values_list("chart_states").annotate(size=Count("*")):
             if problems := self._problems(self.model, "", states, ""):
                 keys = simple.filter(chart_states=states).values_list("pk", flat=True)
                 pk = keys.order_by("pk").first()
                 self._report(problems, scope_of_pk(self.model, pk, rows.db), count)
-        others = rows.exclude(names.HAS_NO_HISTORY)
+        others = rows.exclude(HAS_NO_HISTORY)
         for chunk in in_chunks(others.values_list("pk", "chart_states", "chart_data", named=True)):
             for pk, states, data in chunk:
                 scope = scope_of_pk(self.model, pk, rows.db)
@@ -53,24 +55,31 @@ class ChartCheck(HostCheck):
                 if not any(problem["kind"] == "unreadable_machine" for problem in problems):
                     fitting[scope] = row
             for scope, event in timers.filter(scope__in=fitting).values_list("scope", "event"):
-                self._check_event(names.chart_of(fitting[scope]), event, scope)
+                self._check_event(_chart_of(fitting[scope]), event, scope)
 
-    def _check_event(self, chart: Any, event: str, example: str, count: int = 1) -> None:
-        is_for_chart = event not in handlers_of(self.model) and names.needs_transition(event)
-        if is_for_chart and not names.takes_event(chart, event):
+    def _check_event(self, chart: Chart, event: str, example: str, count: int = 1) -> None:
+        # A result gets its whole name only on arrival, and a relayed event is another machine's.
+        is_own = event != DONE and not event.startswith(RELAYED)
+        if is_own and event not in handlers_of(self.model) and not chart.takes_event(event):
             self.report_event("no_chart_event", event, example, count)
 
     def _problems(self, host: Any, scope: str, states: str, data: str) -> list[dict[str, Any]]:
         try:
-            chart = names.chart_of(host)
-            missing = names.stored_state_ids(scope, states, data) - names.state_ids(chart)
+            chart = _chart_of(host)
+            remembered = read_data(scope, data).machine.history.values()
         except Exception as error:  # a row's `get_chart` may raise anything
             return [{"kind": "unreadable_machine", "error": error}]
-        if missing:
+        if missing := set(states.split()).union(*remembered).difference(chart.states):
             return [{"kind": "no_state", "name": state} for state in missing]
-        moved = moved_states(chart, states.split())
+        moved = chart.moved_states(set(states.split()))
         return [{"kind": "moved_state", "name": state} for state in moved]
 
     def _report(self, problems: Iterable[dict[str, Any]], example: str, count: int = 1) -> None:
         for problem in problems:
             self.findings.add(example=example, count=count, model=self.label, **problem)
+
+
+def _chart_of(host: Any) -> Chart:
+    """The chart of a row, or of a model that has no chart per row."""
+    is_model: bool = isinstance(host, type)
+    return read_chart(host.chart if is_model else host.get_chart(), host.chart_trusted)

@@ -13,6 +13,6 @@ class TimerChartsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from ._history_upkeep import connect
+        from ._storage.history_upkeep import connect
 
         connect()

@@ -17,14 +17,14 @@ from ..._internals import (
     printable,
     scope_starts_with,
 )
-from .._charts import chart_class
 from .._errors import ChartError
-from .._family import Wait, waits_of
-from .._history import steps_of
-from .._kinds import invocation_scope, split_invocation_scope
+from .._interpreter.chart import State
+from .._invocations.family import Wait, waits_of
+from .._invocations.kinds import invocation_scope, split_invocation_scope
 from .._model import ChartModel
-from .._outline import Box, outline, walk
-from .._picture import NoPicture, picture
+from .._readers import read_chart
+from .._storage.history import steps_of
+from .picture import NoPicture, picture, shown_events, shown_transitions
 
 MOST_STEPS = 50
 
@@ -75,38 +75,38 @@ def _names(names: Iterable[str]) -> list[str]:
 
 def _chart(row: ChartModel) -> dict[str, object]:
     try:
-        boxes = outline(chart_class(row.get_chart(), row.chart_trusted))
+        chart = read_chart(row.get_chart(), row.chart_trusted)
     except Exception as error:  # the page must open, so that the row can be put right
         return {"problem": printable(f"{type(error).__name__}: {error}")}
     active = set(row.chart_states.split())
     shown: dict[str, object] = {
-        "states": _states(boxes, active),
-        "unknown": _names(sorted(active.difference(box.id for box in walk(boxes)))),
+        "states": _states(chart.root, active),
+        "unknown": _names(sorted(active.difference(chart.states))),
     }
     try:
-        return shown | {"picture": mark_safe(picture(boxes, active))}
+        return shown | {"picture": mark_safe(picture(chart, active))}
     except NoPicture as error:
         return shown | {"no_picture": _NO_PICTURE[error.reason]}
 
 
-def _states(boxes: Iterable[Box], active: Collection[str]) -> list[dict[str, object]]:
+def _states(parent: State, active: Collection[str]) -> list[dict[str, object]]:
     return [
         {
-            "id": printable(box.id),
-            "kind": _KINDS_OF_STATE.get(box.kind),
-            "is_active": box.id in active,
-            "invokes": _names(box.invokes),
+            "id": printable(state.id),
+            "kind": _KINDS_OF_STATE.get(state.kind),
+            "is_active": state.id in active,
+            "invokes": _names(each.label for each in state.invokes),
             "arrows": [
                 {
-                    "events": _names(arrow.events),
+                    "events": _names(shown_events(arrow)),
                     "guards": _names(arrow.guards),
-                    "targets": _names(arrow.targets),
+                    "targets": _names(each.id for each in arrow.targets),
                 }
-                for arrow in box.arrows
+                for arrow in shown_transitions(state)
             ],
-            "children": _states(box.children, active),
+            "children": _states(state, active),
         }
-        for box in boxes
+        for state in (*parent.children, *parent.history)
     ]
 
 
@@ -126,7 +126,10 @@ def _family(
 
     def with_timer(wait: Wait) -> dict[str, object]:
         jobs, _has_more = of_scope(timers.filter(scope=wait.scope, send_id=wait.send_id))
-        return {"name": printable(wait.name), "timer": jobs and timer_row(jobs[0], timer_site)}
+        return {
+            "name": jobs and printable(jobs[0].event),
+            "timer": jobs and timer_row(jobs[0], timer_site),
+        }
 
     try:
         waits = waits_of(row)

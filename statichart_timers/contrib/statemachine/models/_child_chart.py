@@ -7,9 +7,9 @@ from django.utils.translation import gettext_lazy as _
 
 from ..._internals import manager_for, row_of, tenancy
 from .._errors import ChartError
-from .._links import tenant_of
+from .._interpreter.machine import Document
 from .._model import ChartModel
-from .._scxml import InlineChart
+from .._step import running_step
 
 
 class ChildChart(ChartModel):
@@ -33,9 +33,9 @@ class ChildChart(ChartModel):
     def __str__(self) -> str:
         return f"{self.chart_path} of {self.chart_owner}"
 
-    def get_chart(self) -> Path | InlineChart:
+    def get_chart(self) -> Document:
         path = Path(os.path.normpath(_folder_of(self._chart_owner_row()) / self.chart_path))
-        return InlineChart(self.chart_source, path) if self.chart_source else path
+        return Document(path, self.chart_source)
 
     @property
     def chart_trusted(self) -> bool:  # type: ignore[override]
@@ -46,20 +46,20 @@ class ChildChart(ChartModel):
         return self._chart_owner_row().timer_delivery
 
     @classmethod
-    def _for(cls, parent: ChartModel, path: Path, source: str) -> Self:
+    def _for(cls, parent: ChartModel, document: Document) -> Self:
         """A row that is not saved yet."""
         owner = parent._chart_owner_row()
         child = cls(
             chart_owner=tenancy.current.without_prefix(owner.timer_scope),
-            chart_path=os.path.relpath(path, _folder_of(owner)),
-            chart_source=source,
+            chart_path=os.path.relpath(document.path, _folder_of(owner)),
+            chart_source=document.source,
         )
         child._chart_owner = owner
         return child
 
     def _chart_owner_row(self) -> ChartModel:
         if self._chart_owner is None:
-            scope = tenant_of(self.timer_scope) + self.chart_owner
+            scope = tenancy.current.prefix_in(self.timer_scope) + self.chart_owner
             self._chart_owner = row_of(scope, manager_for(self).db).first()
         if self._chart_owner is None:
             raise ChartError(
@@ -70,7 +70,7 @@ class ChildChart(ChartModel):
     def _chart_end_invocation(self, visit: str, caller_context: Any) -> None:
         """Nothing but its parent knows of the row, so it goes too."""
         super()._chart_end_invocation(visit, caller_context)
-        if not self._running_step(self._state.db or ""):
+        if not running_step(self, self._state.db or ""):
             self.timers.all().cancel_pending()
             self.delete()
 

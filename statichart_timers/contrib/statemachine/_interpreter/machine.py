@@ -1,0 +1,157 @@
+"""The plain values that go into a step and come out of it: machine, events and effects."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from statichart_timers import Cancel
+
+
+@dataclass
+class Invocation:
+    """Its fields are stored by name."""
+
+    #: Random, so that nothing meant for one visit of a state can reach another.
+    visit: str
+    #: SCXML's invokeid.
+    id: str
+    state: str
+    #: Which of the state's invocations it is.
+    position: int
+    kind: Literal["function", "child", "timeout"] = "function"
+    #: The function's name, or the child's scope.
+    target: str = ""
+    #: Its state was left, and what its child sent before that is still to be read.
+    is_left: bool = False
+
+    @property
+    def send_id(self) -> str:
+        """Of the timer of a function or a timeout."""
+        return f"_invoke.{self.visit}"
+
+
+@dataclass
+class Parent:
+    """Its fields are stored by name. The scope lacks the tenant, which a family shares."""
+
+    scope: str
+    visit: str
+    #: How many ancestors the child has.
+    depth: int
+
+
+@dataclass
+class Machine:
+    """All that is kept from one step to the next, except the variables."""
+
+    #: Empty until it has started.
+    status: str = ""
+    #: The ids of the active states, in the order of entry.
+    states: list[str] = field(default_factory=list)
+    #: What each history state remembers.
+    history: dict[str, list[str]] = field(default_factory=dict)
+    #: The ordinal of its last delayed send.
+    sends: int = 0
+    #: How many ids `idlocation` has asked for.
+    ids: int = 0
+    #: With late binding, the `<data>` items whose state has not been entered yet.
+    unbound: list[str] = field(default_factory=list)
+    parent: Parent | None = None
+    invocations: list[Invocation] = field(default_factory=list)
+
+    def invocation(self, visit: str | None) -> Invocation | None:
+        return next((each for each in self.invocations if each.visit == visit), None)
+
+
+@dataclass(eq=False)
+class Event:
+    name: str
+    args: tuple[Any, ...] = field(default=(), repr=False)
+    kwargs: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    type: Literal["platform", "internal", "external"] = "external"
+    send_id: str | None = None
+    origin: str | None = None
+    invoke_id: str | None = None
+    #: The invocation that it comes from, and whether it is that one's result or failure.
+    invocation: Invocation | None = None
+    is_last: bool = False
+    #: It comes from a timer, so nobody waits for an answer.
+    is_fired: bool = False
+    #: What the step raises if no transition takes the event.
+    if_unhandled: Exception | None = None
+
+    @property
+    def data(self) -> Any:
+        """SCXML's `_event.data`."""
+        if self.is_last and "data" in self.kwargs:  # callbacks get a result by that name
+            return self.kwargs["data"]
+        if self.kwargs:
+            return self.kwargs
+        return self.args[0] if len(self.args) == 1 else self.args or None
+
+
+class Microstep(NamedTuple):
+    """One set of transitions. `event` is `None` for eventless ones, and for the first entry."""
+
+    event: str | None
+    exited: list[str]
+    entered: list[str]
+
+
+# What a state can invoke, besides a timer function and a `Child`.
+
+
+class Timeout(NamedTuple):
+    after: timedelta
+    #: `None` stands for `done.invoke`.
+    event: str | None
+
+
+class Entry(NamedTuple):
+    """One of the model's `chart_invokes`."""
+
+    name: str
+
+
+class Document(NamedTuple):
+    """An SCXML file or, with a `source`, the `<content>` of an `<invoke>` in that file."""
+
+    path: Path
+    source: str = ""
+
+
+# The effects.
+
+
+class Send(NamedTuple):
+    """An event for later, or for the machine `target`. The `ordinal` numbers the former."""
+
+    event: Event
+    target: str | None = None
+    delay_ms: int = 0
+    ordinal: int = 0
+
+
+class Start(NamedTuple):
+    """Whoever carries it out fills in the invocation's `kind` and `target`."""
+
+    invocation: Invocation
+    what: Any
+    #: From `namelist` and `<param>`, and from `<content>`.
+    values: Mapping[str, Any] = {}
+    content: Any = None
+
+
+class Stop(NamedTuple):
+    invocation: Invocation
+
+
+class Done(NamedTuple):
+    """The machine has ended by itself, with this `donedata`."""
+
+    result: Any
+
+
+Effect = Send | Cancel | Start | Stop | Done

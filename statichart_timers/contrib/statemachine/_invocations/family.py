@@ -1,0 +1,246 @@
+"""What a row's step does to other rows and timers: it starts, ends and writes to its relatives.
+
+A parent locks its children. A child only ever posts to its parent, so no lock is taken upwards.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from django.apps import apps
+
+from statichart_timers import Failure, InvalidTimer, SendDelayed, TimerFunction
+from statichart_timers.models import HostTimers
+
+from ..._internals import manager_for, row_of, tenancy
+from .._errors import CannotInvoke, ChartError, EndlessChart
+from .._interpreter.machine import (
+    Document,
+    Done,
+    Effect,
+    Entry,
+    Invocation,
+    Machine,
+    Parent,
+    Send,
+    Start,
+    Stop,
+    Timeout,
+)
+from .._storage.chart_data import read_data
+from .._storage.timers import Timers
+from ..apps import TimerChartsConfig
+from .child import Child
+from .kinds import invocation_scope
+from .messages import DONE, FAILED, RELAYED, Route, message_data, post
+
+MOST_ANCESTORS = 16
+
+
+class Birth(NamedTuple):
+    """What a child's first step gets from its parent."""
+
+    parent: Parent
+    #: The values of its `<data>` items, from `namelist` and `<param>`.
+    values: Mapping[str, Any]
+
+
+class Family(Timers):
+    """Carries out the effects of a row's machine. `row` is a `ChartModel`."""
+
+    reaches_others = True
+
+    def __init__(self, row: Any, machine: Machine) -> None:
+        super().__init__(row.timer_scope)
+        self.row, self.machine, self.timers = row, machine, manager_for(row)
+        #: Its parent has cancelled it. It ends once the step under way is over.
+        self.must_halt = False
+        self._tenant = tenancy.current.prefix_in(self.scope)
+
+    def perform(self, effect: Effect) -> bool:
+        match effect:
+            case Start() | Done() if self.row.pk is None:
+                pass  # a callback has deleted the row
+            case Start():
+                self._start(effect)
+            case Stop(invocation):
+                self.stop(invocation)
+            case Done(result):
+                self._report(DONE, {"data": result})
+            case Send(target=str(), delay_ms=0):
+                return self._send(effect)
+            case _:
+                return super().perform(effect)
+        return True
+
+    def has_ended(self, invocation: Invocation) -> bool:
+        child = self.relative(invocation.target)
+        return bool(child and child.chart_status == "done")
+
+    def relative(self, stored_scope: str) -> Any:
+        """The row, not locked, or `None` if it is gone."""
+        try:
+            return row_of(self._tenant + stored_scope, self.timers.db).first()
+        except LookupError as error:
+            raise ChartError(f"{self.scope!r} has lost a parent or a child: {error}") from None
+
+    # Starting and ending.
+
+    def _start(self, start: Start) -> None:
+        what, invocation = start.what, start.invocation
+        if isinstance(what, Entry):
+            owner = self.row._chart_owner_row()
+            if not isinstance(entry := owner.chart_invokes.get(what.name), TimerFunction | Child):
+                raise CannotInvoke(no_such_entry(type(owner), what.name))
+            what = entry
+        if isinstance(what, TimerFunction):
+            self._start_function(invocation, what, start.values or start.content)
+        elif isinstance(what, Timeout):
+            self._start_timeout(invocation, what)
+        elif isinstance(what, Document):
+            children: Any = apps.get_model(TimerChartsConfig.label, "ChildChart")
+            self._start_child(invocation, children._for(self.row, what), start.values)
+        else:
+            self._start_child(invocation, what._new_row(self.row._chart_owner_row()), start.values)
+
+    def _start_function(
+        self, invocation: Invocation, function: TimerFunction[Any], data: Any
+    ) -> None:
+        invocation.kind, invocation.target = "function", function.name
+        scope = invocation_scope(self.scope, invocation.visit)
+        try:
+            HostTimers(scope, self.timers, function.delivery)._arm_kind(
+                "invocation",
+                function.name,
+                invocation.send_id,
+                after="0s",
+                data=data,
+                caller_context=self.caller_context,
+            )
+        except InvalidTimer as error:
+            raise ChartError(f"{self.scope!r} cannot invoke {function.name!r}: {error}") from None
+
+    def _start_timeout(self, invocation: Invocation, timeout: Timeout) -> None:
+        invocation.kind = "timeout"
+        self.row.timers.arm(
+            timeout.event or DONE,
+            after=timeout.after,
+            send_id=invocation.send_id,
+            data=message_data(Route(visit=invocation.visit, is_last=True), kwargs={"data": None}),
+            caller_context=self.caller_context,
+        )
+
+    def _start_child(self, invocation: Invocation, child: Any, values: Mapping[str, Any]) -> None:
+        """Save the new row, which takes its first step."""
+        depth = self.machine.parent.depth + 1 if self.machine.parent else 1
+        if depth > MOST_ANCESTORS:
+            raise EndlessChart(
+                f"The state {invocation.state!r} of {self.scope!r} would invoke a child more than "
+                f"{MOST_ANCESTORS} levels deep. Does a chart invoke itself for ever?"
+            )
+        if tenancy.current.prefix_for(type(child)) != self._tenant:
+            raise ChartError(
+                f"{self.scope!r} and its child, a {child._meta.label}, must be in one schema. "
+                "Put both apps in TENANT_APPS, or both in SHARED_APPS alone."
+            )
+        parent = Parent(self.scope.removeprefix(self._tenant), invocation.visit, depth)
+        child._chart_birth = Birth(parent, values)
+        child.save(using=self.row._state.db, force_insert=True, caller_context=self.caller_context)
+        if child.pk is None:
+            raise ChartError(f"The child of {self.scope!r} deleted itself in its first step.")
+        invocation.kind, invocation.target = "child", child.timer_scope.removeprefix(self._tenant)
+
+    def stop(self, invocation: Invocation) -> None:
+        """Cancel it if it still runs. Whatever it has posted is dropped on arrival."""
+        if invocation.kind == "function":
+            self.timers.cancel(invocation_scope(self.scope, invocation.visit), invocation.send_id)
+        elif invocation.kind == "timeout":
+            self.timers.cancel(self.scope, invocation.send_id)
+        elif child := self.relative(invocation.target):
+            child._chart_end_invocation(invocation.visit, self.caller_context)
+
+    # Writing.
+
+    def report_failure(self, failure: Failure) -> None:
+        self._report(FAILED, {"error": failure})
+
+    def _report(self, event: str, kwargs: dict[str, Any]) -> None:
+        if (link := self.machine.parent) and (parent := self.relative(link.scope)):
+            route = Route(visit=link.visit, is_last=True, origin=f"#_scxml_{self.scope}")
+            try:
+                post(parent, event, route, (), kwargs, self.caller_context)
+            except InvalidTimer as error:
+                raise ChartError(f"{self.scope!r} cannot give its result: {error}") from None
+
+    def _send(self, send: Send) -> bool:
+        """Post to one of SCXML's targets, and return whether there is such a machine."""
+        event, (receiver, visit) = send.event, self._receiver(send.target or "")
+        if receiver is None:
+            return False
+        route = Route(
+            visit=visit, origin=event.origin, send_id=event.send_id, invoke_id=event.invoke_id
+        )
+        try:
+            post(receiver, event.name, route, event.args, event.kwargs, self.caller_context)
+        except InvalidTimer as error:
+            raise ChartError(f"{self.scope!r} cannot send {event.name!r}: {error}") from None
+        return True
+
+    def _delayed(self, send: Send) -> SendDelayed:
+        timer, event = super()._delayed(send), send.event
+        if send.target is None:
+            return timer
+        route = Route(origin=event.origin, send_id=event.send_id, target=send.target)
+        data = message_data(route, event.args, event.kwargs)
+        return replace(timer, event=RELAYED + event.name, data=data)
+
+    def _receiver(self, target: str) -> tuple[Any, str | None]:
+        """The row and, if it is the parent, the invocation that this machine is to it."""
+        own_tenant = f"#_scxml_{self._tenant}"
+        if (parent := self.machine.parent) and target in ("#_parent", own_tenant + parent.scope):
+            return self.relative(parent.scope), parent.visit
+        for each in self.machine.invocations:
+            if each.kind == "child" and target in (f"#_{each.id}", own_tenant + each.target):
+                return self.relative(each.target), None
+        if not (target.startswith("#_scxml_") and self.row.chart_trusted):
+            return None, None
+        try:
+            row: Any = row_of(target.removeprefix("#_scxml_"), self.timers.db).first()
+        except LookupError:
+            return None, None
+        is_live = hasattr(row, "chart_post") and row.timer_status() == "active"
+        return row if is_live else None, None
+
+
+def no_such_entry(model: Any, name: object) -> str:
+    return (
+        f'<invoke type="python"> names {name!r}, and {model.__name__}.chart_invokes has no timer '
+        f"function or Child of that name. It has {sorted(model.chart_invokes)}."
+    )
+
+
+class Wait(NamedTuple):
+    """One thing that a row waits for."""
+
+    #: `"function"`, `"child"`, `"timeout"`, or `"parent"` for the row that waits for this one.
+    kind: str
+    #: The state that invoked it. It is empty for the parent.
+    state: str
+    #: That of the child or the parent, or of the timer.
+    scope: str
+    #: That of the timer of a function or a timeout, whose event says what it is.
+    send_id: str | None = None
+
+
+def waits_of(row: Any) -> list[Wait]:
+    """The row's parent and its invocations, as its `chart_data` has them. It makes no query."""
+    scope = row.timer_scope
+    machine, tenant = read_data(scope, row.chart_data).machine, tenancy.current.prefix_in(scope)
+    waits = [Wait("parent", "", tenant + machine.parent.scope)] if machine.parent else []
+    for each in machine.invocations:
+        if each.kind == "child":
+            waits.append(Wait("child", each.state, tenant + each.target))
+        else:
+            where = invocation_scope(scope, each.visit) if each.kind == "function" else scope
+            waits.append(Wait(each.kind, each.state, where, each.send_id))
+    return waits
