@@ -3,7 +3,7 @@
 from ._core.delivery import Delivered, DeliveryBackend, Discarded, Snooze
 from ._core.durations import parse_duration
 from ._core.effects import Cancel, Event, SendDelayed, fired_event
-from ._core.errors import CorruptPayload, DeliveryTimeout, InvalidTimer, WorkerLost
+from ._core.errors import CorruptPayload, DeliveryTimeout, InvalidTimer, TimerCancelled, WorkerLost
 from ._core.retry import Failure, Retry
 from ._functions import TimerFunction, timer_function
 from ._worker.current import current_timer
@@ -21,6 +21,7 @@ __all__ = [
     "Retry",
     "SendDelayed",
     "Snooze",
+    "TimerCancelled",
     "TimerFunction",
     "WorkerLost",
     "current_timer",

@@ -14,9 +14,10 @@ from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
 from ._core.delivery import DeliveryBackend
-from ._core.durations import parse_duration
+from ._core.durations import parse_duration, parse_timeout
 from ._core.errors import InvalidTimer
-from ._core.limits import MAX_ATTEMPTS, MAX_BATCH, MAX_DELAY, checked_int, checked_name
+from ._core.limits import MAX_ATTEMPTS, MAX_BATCH, checked_int, checked_name
+from ._core.rates import parse_rate
 from ._payload.envelope import Codec
 
 SETTING = "STATICHART_TIMERS"
@@ -29,6 +30,8 @@ DELIVERY_DEFAULTS: dict[str, Any] = {
     "MAX_ATTEMPTS": 20,
     "BACKOFF": "statichart_timers.backoff.exponential",
     "BATCH": 1,
+    "RATE": None,
+    "CONCURRENCY": None,
 }
 CODEC_DEFAULTS: dict[str, Any] = {"BACKEND": None, "OPTIONS": {}}
 
@@ -49,13 +52,18 @@ class Delivery:
         with _reading(self._where, example="'QUEUE': 'timers', 'TIMEOUT': 60, 'MAX_ATTEMPTS': 20"):
             self.alias = checked_name("the alias", alias)
             self.queue = checked_name("QUEUE", entry["QUEUE"])
-            self.timeout = _timeout(entry["TIMEOUT"])
+            self.timeout = parse_timeout(entry["TIMEOUT"], field="TIMEOUT")
             self.max_attempts = checked_int(
                 "MAX_ATTEMPTS", entry["MAX_ATTEMPTS"], 1, MAX_ATTEMPTS, "from 1 to 2**31 - 1"
             )
             self.batch = checked_int(
                 "BATCH", entry["BATCH"], 1, MAX_BATCH, f"from 1 to {MAX_BATCH}"
             )
+        with _reading(self._where, example="'RATE': '5/s', 'CONCURRENCY': 2"):
+            self.rate = parse_rate(entry["RATE"])
+            self.concurrency: int | None = entry["CONCURRENCY"]
+            if self.concurrency is not None:
+                checked_int("CONCURRENCY", self.concurrency, 1, MAX_ATTEMPTS, "from 1 up")
 
     @cached_property
     def backend(self) -> DeliveryBackend:
@@ -92,6 +100,10 @@ class Config:
         entry = _over_defaults(SETTING, given, DEFAULTS)
         deliveries = {"default": {}, **_mapping(f"{SETTING}['DELIVERIES']", entry["DELIVERIES"])}
         self.deliveries = {alias: Delivery(alias, each) for alias, each in deliveries.items()}
+        #: Those that have a `RATE` or a `CONCURRENCY`.
+        self.limited = {
+            a: each for a, each in self.deliveries.items() if each.rate or each.concurrency
+        }
         self.retention = None
         if entry["RETENTION"] is not None:
             with _reading(SETTING, example="'RETENTION': '7 days'"):
@@ -153,16 +165,6 @@ def _reading(where: str, *, example: str) -> Iterator[None]:
         yield
     except InvalidTimer as error:
         raise BadSetting(f"In {where}, {error}", f"For example: {example}.") from None
-
-
-def _timeout(value: Any) -> float | None:
-    if value is None:
-        return None
-    if type(value) not in (int, float):
-        value = parse_duration(value, field="TIMEOUT").total_seconds()
-    if not 0 < value <= MAX_DELAY.total_seconds():
-        raise InvalidTimer(f"TIMEOUT must be above 0 seconds, or None for no limit, not {value}.")
-    return float(value)
 
 
 def _load(where: str, entry: dict[str, Any], key: str) -> Any:

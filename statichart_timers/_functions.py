@@ -11,14 +11,15 @@ from importlib import import_module
 from reprlib import repr as brief
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import iscoroutinefunction, sync_to_async
 from django.utils.module_loading import autodiscover_modules
 
-from ._core.durations import Duration
+from ._core.durations import Duration, parse_timeout
 from ._core.effects import Event
 from ._core.errors import InvalidTimer
 from ._core.limits import checked_name
 from ._core.retry import Failure, Retry, checked_retry
+from ._core.states import IN_TRANSACTION, ON_EVENT_LOOP, ON_THREAD
 
 if TYPE_CHECKING:
     from .models import HostTimers, TimerJob
@@ -37,7 +38,13 @@ class TimerFunction(Generic[_Target]):
     """
 
     def __init__(
-        self, function: Callable[..., Any], name: str, retry: Retry | None, delivery: str
+        self,
+        function: Callable[..., Any],
+        name: str,
+        retry: Retry | None,
+        delivery: str,
+        timeout: float | None = None,
+        atomic: bool = True,
     ) -> None:
         update_wrapper(self, function)
         self._function = function
@@ -49,6 +56,11 @@ class TimerFunction(Generic[_Target]):
         self.name = name
         self.retry = retry
         self.delivery = delivery
+        #: Seconds, or `None` for its delivery's `TIMEOUT`.
+        self.timeout = timeout
+        self.atomic = atomic
+        without_transaction = ON_EVENT_LOOP if iscoroutinefunction(function) else ON_THREAD
+        self._runner = IN_TRANSACTION if atomic else without_transaction
 
     def __call__(self, target: _Target, event: Event) -> Any:
         return self._function(target, event)
@@ -71,7 +83,9 @@ class TimerFunction(Generic[_Target]):
         """
         if "send_id" in options:
             raise InvalidTimer("send_id cannot be given: a function has one timer for each target.")
-        return self._timers(target)._arm_kind("function", self.name, self._send_id, **options)
+        return self._timers(target)._arm_kind(
+            "function", self.name, self._send_id, function=self, **options
+        )
 
     def cancel(self, target: _Target) -> int:
         """Cancel the target's pending timer, and return 1, or 0 if it has none."""
@@ -144,7 +158,12 @@ class TimerFunction(Generic[_Target]):
 def timer_function(function: Callable[[_Target, Event], object], /) -> TimerFunction[_Target]: ...
 @overload
 def timer_function(
-    *, name: str | None = None, retry: Retry | None = None, delivery: str = "default"
+    *,
+    name: str | None = None,
+    retry: Retry | None = None,
+    delivery: str = "default",
+    timeout: Duration | float | None = None,
+    atomic: bool = True,
 ) -> Callable[[Callable[[_Target, Event], object]], TimerFunction[_Target]]: ...
 def timer_function(
     function: Any = None,
@@ -153,13 +172,21 @@ def timer_function(
     name: str | None = None,
     retry: Retry | None = None,
     delivery: str = "default",
+    timeout: Duration | float | None = None,
+    atomic: bool = True,
 ) -> Any:
     """Let a function of `(target, event)` have timers: `nudge.arm(user, after="3d")`.
 
     Its timers store its dotted path. With a `name` they store that, so it can move to another
     module. Then an installed app's `models` or `timers` module has to import it.
+
+    `timeout` takes the place of its delivery's `TIMEOUT`. With `atomic=False` it is a long
+    function: it runs in no transaction, its row is not locked, and it can save checkpoints.
     """
     retry, delivery = checked_retry(retry), checked_name("delivery", delivery)
+    seconds = parse_timeout(timeout, field="timeout")
+    if not isinstance(atomic, bool):
+        raise InvalidTimer(f"atomic must be True or False, not {brief(atomic)}.")
 
     def decorate(function: Callable[..., Any]) -> TimerFunction[Any]:
         if not callable(function):
@@ -174,7 +201,7 @@ def timer_function(
         # The same path again is the same function, in a module that was imported twice.
         if (other := _registry.get(stored)) and _path_of(other._function) != path:
             raise InvalidTimer(f"name {stored!r} is taken by {_path_of(other._function)}.")
-        _registry[stored] = TimerFunction(function, stored, retry, delivery)
+        _registry[stored] = TimerFunction(function, stored, retry, delivery, seconds, atomic)
         return _registry[stored]
 
     return decorate if function is None else decorate(function)

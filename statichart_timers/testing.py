@@ -12,7 +12,7 @@ from ._core.errors import InvalidTimer
 from ._store import clock, store_for
 from ._store.base import Sweep, TimerFilter
 from ._worker.attempt import fire
-from ._worker.runners import Attempt, BatchSizes
+from ._worker.runners import Attempt, BatchSizes, run_here
 from ._worker.seats import Seat
 from .models import TimerJob, TimerManager
 
@@ -113,15 +113,22 @@ class TimerClock:
             if not heads:
                 return
             head = min(heads, key=lambda each: (each.seconds, each.position[1]))
-            job_id = head.position[1]
             if head.seconds > 0:
-                run_at = self._timers.values_list("run_at", flat=True)
-                self._move(clock.to_utc(run_at.get(pk=job_id)))
+                # Then look again, since a `RATE` may be what it waits for.
+                self._move(self._utc + max(timedelta(seconds=head.seconds), timedelta.resolution))
+                continue
             sweep = Sweep(TimerFilter(), head.lane, head.position)
-            with store.firing() as allowed:
-                attempts = fire(store, sweep, seat, BatchSizes(), lambda: False) if allowed else []
+            if head.lane.runner:
+                attempts = run_here(store, sweep)
+            else:
+                with store.firing() as allowed:
+                    attempts = (
+                        fire(store, sweep, seat, BatchSizes(), lambda: False) if allowed else []
+                    )
             if not attempts:
-                raise RuntimeError(f"Timer {job_id} is due, and another process holds it.")
+                raise RuntimeError(
+                    f"Timer {head.position[1]} is due, and another process holds it."
+                )
             yield from (attempt for attempt in attempts if not attempt.was_handed_back)
 
     @property

@@ -15,7 +15,14 @@ from .._cluster.settings import poll_seconds
 from .._conf import BadSetting, config
 
 _BROKER = "statichart_timers.broker.TimerBroker"
-_OUR_KEYS = ("timer_queues", "timer_database", "timer_liveness_file", "timer_poll", "timer_workers")
+_OUR_KEYS = (
+    "timer_queues",
+    "timer_database",
+    "timer_liveness_file",
+    "timer_poll",
+    "timer_workers",
+    "timer_threads",
+)
 _STOCK_BROKERS = ("orm", "redis", "django_redis", "mongo", "sqs", "iron_mq")
 
 
@@ -76,12 +83,11 @@ def _keys(where: str, cluster: dict[str, Any]) -> Iterator[CheckMessage]:
             f"['timer_database'] is {cluster['timer_database']!r}, which is not in DATABASES.",
             f"Use one of {list(settings.DATABASES)}, or leave it out.",
         )
-    workers = cluster.get("timer_workers")
-    if workers is not None and (type(workers) is not int or workers < 1):
-        yield error(
-            f"['timer_workers'] is {workers!r}, and not a number from 1 up.",
-            "For example: 'timer_workers': 2",
-        )
+    for key in "timer_workers", "timer_threads":
+        if (count := cluster.get(key)) is not None and (type(count) is not int or count < 1):
+            yield error(
+                f"[{key!r}] is {count!r}, and not a number from 1 up.", f"For example: {key!r}: 2"
+            )
     try:
         poll_seconds(cluster.get("timer_poll"))
     except ValueError as problem:

@@ -14,7 +14,7 @@ from django_q.conf import Conf
 
 from .._core.log import logger
 from .._worker.seats import Seat, Team
-from .process import RECYCLED, run_timer_process
+from .process import run_timer_process
 
 _LOOK_FOR_STOP_EVERY = 0.1
 
@@ -57,6 +57,7 @@ class TimerProcesses:
         size = 1 if self._is_once else (Conf.conf.get("timer_workers") or Conf.WORKERS) + 1
         self._team = Team(size, cluster.get_mp_context())
         self._processes: list[Any] = [None] * size
+        self._leaving: list[Any] = []  # replaced already, and finishing their long functions
 
     def wait(self, timeout: float) -> bool:
         """Return whether the cluster is to stop."""
@@ -78,18 +79,22 @@ class TimerProcesses:
             self._team.stop()
 
     def join(self) -> None:
-        for process in filter(None, self._processes):
+        for process in filter(None, self._processes + self._leaving):
             process.join()
 
     def _replace_the_dead(self) -> None:
+        self._leaving = [process for process in self._leaving if process.is_alive()]
         for number, process in enumerate(self._processes):
-            if process is None or not (process.is_alive() or self._is_once):
-                self._processes[number] = self._start(number)
-                if process and process.exitcode != RECYCLED:
-                    logger.critical(
-                        "Replaced the timer process %d, which exited with %d.",
-                        *(process.pid, process.exitcode),
-                    )
+            if process is None:
+                pass
+            elif self._team.has_left(number):
+                self._leaving.append(process)
+            elif process.is_alive() or self._is_once:
+                continue
+            else:
+                message = "Replaced the timer process %d, which exited with %d."
+                logger.critical(message, process.pid, process.exitcode)
+            self._processes[number] = self._start(number)
 
     def _start(self, number: int) -> Any:
         self._team.vacate(number)

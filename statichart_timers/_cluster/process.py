@@ -15,12 +15,11 @@ from django.db import router
 from .._worker import reporting
 from .._worker.loop import Worker, cluster_filter
 from .._worker.outage import Outage
+from .._worker.runners import THREADS
 from .._worker.seats import Seat
 from ..models import TimerJob
 from .settings import poll_seconds
 
-#: The exit status of a process that has left to be replaced, for `recycle` or `max_rss`.
-RECYCLED = 75
 _LONGEST_FLUSH = 2.0  # seconds. A collector that is down must not hold up a stop or a recycle.
 
 
@@ -36,7 +35,13 @@ def run_timer_process(seat: Seat, once: bool) -> None:
     )
     database = Conf.conf.get("timer_database") or router.db_for_write(TimerJob)
     timer_filter = cluster_filter(Conf.conf.get("timer_queues"))
-    worker = Worker(database, timer_filter, seat, poll_seconds(Conf.conf.get("timer_poll")))
+    worker = Worker(
+        database,
+        timer_filter,
+        seat,
+        poll_seconds(Conf.conf.get("timer_poll")),
+        Conf.conf.get("timer_threads") or THREADS,
+    )
     liveness_file, outage = (
         Conf.conf.get("timer_liveness_file"),
         Outage("touch the timer_liveness_file"),
@@ -53,19 +58,17 @@ def run_timer_process(seat: Seat, once: bool) -> None:
             worker.stop()
         if worker.tally.total() > fired:  # up to a second of firing counts as one task
             fired, turns = worker.tally.total(), turns + 1
-            if turns == Conf.RECYCLE or rss_check():
-                logger.info("%s is recycled", name)
-                sys.exit(RECYCLED)
+            # By count it leaves only at a quiet moment, or old processes could pile up.
+            if (0 < Conf.RECYCLE <= turns and not worker.has_long_functions) or rss_check():
+                worker.retire()
 
     with as_firing_process(worker):
         logger.info("%s firing timers at %d", name, os.getpid())
         post_spawn.send(sender="django_q", proc_name=name)
         if setproctitle:
             setproctitle.setproctitle(f"qcluster {name}")
-        try:
-            worker.fire_what_is_due() if once else worker.run_forever(after_each_turn)
-        finally:
-            seat.leave()
+        worker.fire_what_is_due() if once else worker.run_forever(after_each_turn)
+        logger.info("%s stopped firing timers", name)
 
 
 @contextmanager

@@ -56,13 +56,19 @@ class SnoozeKeepingWrites(Snooze):
     __slots__ = ()
 
 
-class RowIsLocked(Snooze):
-    """Someone else has locked the timer's row. The timer keeps its place, and is tried again."""
+class PutBack(Snooze):
+    """The handler was not called. The timer keeps its place, and is claimed again."""
 
     __slots__ = ()
 
     def __init__(self) -> None:
         super().__init__(timedelta(0))
+
+
+class RowIsLocked(PutBack):
+    """Someone else has locked the timer's row."""
+
+    __slots__ = ()
 
 
 Answer = Delivered | Discarded | Snooze
@@ -119,4 +125,8 @@ class DeliveryBackend(ABC):
 
     def _takes_batches(self, scope: str, event: str, database: str) -> bool:
         """Whether it has a `_deliver_together` for the timers of this event and model."""
+        return False
+
+    def _takes_coroutines(self) -> bool:
+        """Whether it has an `_adeliver`, which runs on an event loop."""
         return False

@@ -7,7 +7,7 @@ from datetime import timedelta
 from fractions import Fraction
 from functools import lru_cache
 from reprlib import repr as brief
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from django.utils import dateparse
 
@@ -82,6 +82,17 @@ def parse_offset(value: Duration, *, field: str) -> timedelta:
 def parse_working_time(value: Duration, *, field: str, signed: bool = False) -> timedelta:
     """Read a duration for a calendar, where a day in text may be 24 hours or one working day."""
     return _parse(value, field, signed=signed, allow_days=False)
+
+
+def parse_timeout(value: Duration | float | None, *, field: str) -> float | None:
+    """Seconds. Here alone a bare number is taken, as in django-q2's own settings."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        value = parse_duration(cast(Duration, value), field=field).total_seconds()
+    if not 0 < value <= MAX_DELAY.total_seconds():
+        raise InvalidTimer(f"{field} must be above 0 seconds, or None, not {value}.")
+    return float(value)
 
 
 def whole_milliseconds(duration: timedelta) -> int:

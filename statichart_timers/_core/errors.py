@@ -19,3 +19,14 @@ class DeliveryTimeout(SystemExit, KeyboardInterrupt):
     It is a `SystemExit`, so that it gets past a handler's `except Exception`. It is also a
     `KeyboardInterrupt`, because psycopg before 3.3.6 cancels a running query for nothing else.
     """
+
+
+class TimerCancelled(BaseException):
+    """Raised by `save_checkpoint` in a long function whose timer has been cancelled.
+
+    It gets past `except Exception`. The timer ends as `cancelled`, even if you catch it.
+    """
+
+
+class AttemptInterrupted(BaseException):
+    """Ends a long function that is to go on in another process. It is no reason to clean up."""

@@ -7,3 +7,6 @@ INTERRUPTED = ("available", "retryable", "suspended")  # pending, after an error
 COMMITTED = ("delivered", "discarded")  # the delivery's writes were kept
 PRUNABLE = (*COMMITTED, "cancelled")
 FINISHED = (*PRUNABLE, "failed")
+
+# Where an attempt runs. A long function is one of the last two, and runs under a lease.
+IN_TRANSACTION, ON_THREAD, ON_EVENT_LOOP = "", "thread", "async"

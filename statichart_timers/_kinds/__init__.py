@@ -1,16 +1,17 @@
 """What a timer can be for. Each timer stores the name of its kind."""
 
 from .base import Kind, kind_named, kind_of, register_kind
-from .function import FunctionKind
+from .function import Call, FunctionKind
 from .handler import HandlerKind
-from .rows import hand_over
+from .rows import refusal
 
 __all__ = [
+    "Call",
     "FunctionKind",
     "HandlerKind",
     "Kind",
-    "hand_over",
     "kind_named",
     "kind_of",
+    "refusal",
     "register_kind",
 ]

@@ -23,7 +23,11 @@ class Kind:
     #: What the model of its row has to be a subclass of.
     row_class: type = Model
 
-    # How it runs. `ModelDelivery` passes its own calls on to the last three.
+    # How it runs. `ModelDelivery` passes its own calls on to the last four.
+
+    def runner(self, job: TimerJob) -> str:
+        """Where today's code wants it to run: see `_core/states.py`."""
+        return job.runner
 
     def backend(self, delivery: Delivery) -> DeliveryBackend:
         return delivery.model_backend
@@ -40,6 +44,10 @@ class Kind:
             "No installed app runs this kind of timer. Is it from a newer release, or is its "
             "app missing from INSTALLED_APPS?"
         )
+
+    async def adeliver(self, scope: str, effect: SendDelayed, database: str) -> Answer:
+        """`deliver`, on the event loop."""
+        return self.deliver(scope, effect, None, database)
 
     def get_retry(self, scope: str, event: str) -> Retry | None:
         return None

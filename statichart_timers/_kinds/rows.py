@@ -7,9 +7,10 @@ from typing import Any
 from django.db import OperationalError, connections, transaction
 from django.db.models import QuerySet
 
-from .._core.delivery import Answer, Discarded, RowIsLocked, as_answer, keeps_writes
+from .._core.delivery import Answer, Discarded, PutBack, RowIsLocked, as_answer, keeps_writes
 from .._store import store_for
 from .._store.transaction import AttemptTransaction, is_lock_conflict
+from .._worker import rates
 from .._worker.current import current_timer
 
 #: Seconds to wait for a locked row. A busy row is never free for long, so it takes a place in line.
@@ -23,14 +24,22 @@ Receiver = Callable[[Any], object]
 
 
 def hand_over(target: Any, receive: Receiver) -> Answer:
+    return refusal(target) or as_answer(receive(target))
+
+
+def refusal(target: Any) -> Answer | None:
+    """Why the current timer is not to be handed to this row or key, if it is not."""
     if target is None:
         return Discarded("terminated")
     if hasattr(target, "timer_status") and (status := target.timer_status()) != "active":
         return Discarded(status)
+    if (job := current_timer()) is None:
+        return None
     # Asked only now that the row is locked, so that a cancel by whoever locked it first is seen.
-    if (job := current_timer()) and job.cancel_requested():
+    # A long function locks none, and its claim has just asked.
+    if job._long_attempt is None and job.cancel_requested():
         return Discarded("superseded")
-    return as_answer(receive(target))
+    return PutBack() if rates.is_too_late(job, "with its row") else None
 
 
 def hand_to_locked_row(rows: QuerySet[Any], timers_database: str, receive: Receiver) -> Answer:

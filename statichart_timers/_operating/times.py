@@ -12,7 +12,7 @@ from .figures import LATE, could_fire_at
 
 def for_display(timers: TimerQuerySet) -> TimerQuerySet:
     """Without their payloads, and with the clock as `now`, which the functions below need."""
-    return timers.defer("payload").annotate(now=DatabaseNow())
+    return timers.defer("payload", "stored_checkpoint", "stored_result").annotate(now=DatabaseNow())
 
 
 def offset(job: Any, moment: datetime) -> timedelta:

@@ -29,6 +29,15 @@ def pack(data: object, caller_context: object, codec: Codec | None) -> bytes:
         body = _EMPTY
     else:
         body = tagged_json.dumps(data=data, caller_context=caller_context)
+    return _sealed(body, codec)
+
+
+def pack_value(name: str, value: object, codec: Codec | None) -> bytes:
+    """A checkpoint or a result, in the same form. `unpack` gives it as the first of its two."""
+    return _sealed(tagged_json.dumps(**{name: value, "unused": None}), codec)
+
+
+def _sealed(body: bytes, codec: Codec | None) -> bytes:
     return b"v1 plain:" + body if codec is None else b"v1 codec:" + codec.encode(body)
 
 

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from .clock import for_host
+from .._conf import config
+from .._core.rates import Limit
+from . import clock
 
 #: Columns of the timers table by name, with the values that the model's fields would give.
 Row = dict[str, Any]
@@ -37,6 +39,7 @@ class NewTimer(NamedTuple):
     delay_ms: int
     id_from_author: bool
     kind: str
+    runner: str
     payload: bytes
 
 
@@ -57,8 +60,8 @@ class Armed(NamedTuple):
 
 def chosen_columns(job_id: int, now: datetime, delay_ms: int) -> Row:
     """What the database adds to a `NewTimer` that it stores at `now`."""
-    due_at = for_host(now + timedelta(milliseconds=delay_ms))
-    return {"id": job_id, "created_at": for_host(now), "due_at": due_at, "run_at": due_at}
+    due_at = clock.for_host(now + timedelta(milliseconds=delay_ms))
+    return {"id": job_id, "created_at": clock.for_host(now), "due_at": due_at, "run_at": due_at}
 
 
 @dataclass(frozen=True)
@@ -77,19 +80,32 @@ class TimerFilter:
     def wait_for(self, delivery: str) -> float | None:
         return 0 if self.waits is None else self.waits.get(delivery, self.waits.get(""))
 
+    def closed(self) -> list[str]:
+        """The deliveries whose timers only a sweep of their own lane may take."""
+        if self.waits is None:
+            return list(config().limited)
+        return [a for a in config().deliveries if a in config().limited or self.wait_for(a) != 0]
+
+
+def limit_of(delivery: str) -> Limit | None:
+    if (limited := config().limited.get(delivery)) is None:
+        return None
+    return Limit.of(limited.rate, limited.concurrency, exact=bool(clock.virtual_now))
+
 
 class Lane(NamedTuple):
     """The index of ready timers is sorted by lane. So a backlog in one hides no other's timers."""
 
     queue: str
     delivery: str
+    runner: str
 
 
 class Upcoming(NamedTuple):
     """The next timer of a lane."""
 
     lane: Lane
-    seconds: float  # until it is due; negative once it is
+    seconds: float  # until it is due, and its `RATE` has room; negative once that is so
     position: tuple[str, int]  # its `run_at`, as the database writes it, and its id
 
 
@@ -134,6 +150,9 @@ class AttemptResult(NamedTuple):
     error: str | None = None  # None keeps `last_error`
     dismiss: bool = False  # its follow-up is a failure step
     follow_up: FollowUp | None = None
+    returned: bytes | None = None  # a function's result, packed
+    runner: str | None = None  # the one that it needs, if it was claimed for another
+    was_lost: bool = False  # with its worker, which counts in `losses`
 
 
 class ClaimLost(Exception):
@@ -217,7 +236,10 @@ class Store(ABC):
 
     @abstractmethod
     def upcoming(self, timer_filter: TimerFilter, within: float) -> list[Upcoming]:
-        """For each lane, its next timer whose scope is free, if that is due `within` seconds."""
+        """For each lane, its next timer whose scope is free, if that is due `within` seconds.
+
+        A lane is left out while it is paused, or its `CONCURRENCY` is used up.
+        """
 
     @abstractmethod
     def claim(self, sweep: Sweep) -> list[Row]:
@@ -247,9 +269,11 @@ class Store(ABC):
         self.execute(f"RELEASE SAVEPOINT {SAVEPOINT}")
 
     @abstractmethod
-    def record(self, endings: list[tuple[Claim, AttemptResult]]) -> list[Row]:
+    def record(
+        self, endings: list[tuple[Claim, AttemptResult]], gives_way: bool = False
+    ) -> list[Row]:
         """End these attempts. Return the changed columns and the `follow_up_id` of each, or raise
-        `ClaimLost`.
+        `ClaimLost`. `gives_way` is as for `start_next_delivery`.
 
         After a late cancel nothing follows, and a result that keeps no writes cancels the timer.
         A suspension that came during the attempt goes to its retry or to its follow-up.
@@ -263,3 +287,24 @@ class Store(ABC):
 
     def end_overruns(self, grace: float) -> None:  # noqa: B027
         """Disconnect the workers that are `grace` seconds past a timeout."""
+
+    # Leases. A long function holds no lock, so its claim lasts only while its process renews it.
+
+    @abstractmethod
+    def lease(self, sweep: Sweep, owner: str) -> list[Row]:
+        """Durably claim up to a batch of long functions. `superseded` is as after `claim`."""
+
+    @abstractmethod
+    def renew(self, owner: str, claims: list[Claim]) -> dict[int, str]:
+        """Renew these. Return `"cancelled"` or `"lost"` by id, for those that have to end."""
+
+    @abstractmethod
+    def expired_leases(self) -> list[int]:
+        """The tokens of the claims that nobody renews any more."""
+
+    def name_connection(self, owner: str) -> None:  # noqa: B027
+        """Mark this connection as the owner's, so that it is ended if the owner freezes."""
+
+    def let_others_write(self, since: float) -> float:
+        """Between the transactions of a long function. Return the next call's `since`."""
+        return since

@@ -72,6 +72,16 @@ class AttemptTransaction:
         return callbacks
 
 
+def depth(connection: BaseDatabaseWrapper) -> int:
+    """How many `atomic()` blocks are open."""
+    return len(connection.atomic_blocks)
+
+
+def is_waiting_for_commit(connection: BaseDatabaseWrapper, callback: Callback) -> bool:
+    """Whether this `on_commit` callback has neither run, nor been dropped by a rollback."""
+    return any(waiting is callback for _, waiting, _ in connection.run_on_commit)
+
+
 def is_lock_conflict(error: BaseException | None) -> bool:
     """Django wraps the driver's error, and a handler may wrap Django's."""
     seen = set()

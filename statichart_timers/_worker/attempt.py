@@ -1,6 +1,6 @@
 """The life of a timer: claim, deliver, record."""
 
-from collections import deque
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -9,10 +9,10 @@ from django.db.transaction import atomic
 
 from .._core.log import logger
 from .._store.base import ClaimLost, Row, Store, Sweep
-from .._store.transaction import AttemptTransaction, Callback
+from .._store.transaction import AttemptTransaction
 from ..models import TimerJob, _tenancy
-from . import reporting, results
-from .runners import Attempt, BatchSizes, Deliverer, run
+from . import rates, reporting, results
+from .runners import Attempt, BatchSizes, Deliverer, after_commit, run
 from .seats import Seat
 from .time_limit import TimeLimit
 
@@ -35,7 +35,7 @@ def fire(
         deliverer = Deliverer(store, transaction, limit, seat)
         try:
             with transaction:
-                jobs = _jobs(store, store.claim(sweep))
+                jobs = _claimed(store, partial(store.claim, sweep))
                 while jobs:
                     in_hand = run(deliverer, jobs, sizes)
                     seat.start_recording()
@@ -43,7 +43,9 @@ def fire(
                         _record(store, in_hand)
                         break
                     claim, result = results.claim_of(jobs[0]), in_hand[0].result
-                    jobs = _jobs(store, store.record_and_claim_next(claim, result, sweep))
+                    jobs = _claimed(
+                        store, partial(store.record_and_claim_next, claim, result, sweep)
+                    )
                     committed.append(in_hand.pop())
             recorded = in_hand
         except Exception as error:
@@ -53,22 +55,29 @@ def fire(
             in_hand = _after_refused_commit(jobs, in_hand, error)
             recorded = _record_afresh(store, in_hand)
         for attempt in recorded:
-            _after_commit(attempt, deliverer)
+            if attempt.callbacks:
+                seat.start(attempt.job.event)  # they may be as slow as a delivery
+            after_commit(attempt, transaction, limit)
         if limit.rang and not store.in_outer_transaction:
             store.connection.close()  # the timeout may have interrupted the driver anywhere
     return committed + in_hand
 
 
-def _jobs(store: Store, rows: list[Row]) -> list[TimerJob]:
-    return [TimerJob.objects._from_row(row, store.connection.alias) for row in rows]
+def _claimed(store: Store, claim: Callable[[], list[Row]]) -> list[TimerJob]:
+    began = time.monotonic()
+    jobs = [TimerJob.objects._from_row(row, store.connection.alias) for row in claim()]
+    rates.note_claims(jobs, began)
+    return jobs
 
 
 def _record(store: Store, attempts: list[Attempt]) -> None:
     if len(attempts) == 1 and not attempts[0].keeps_writes:  # a batch undoes as it goes
         store.undo_delivery()
     store.end_deliveries()
+    rates.give_back([each.job for each in attempts if each.never_started])
     endings = [(each.job, each.result) for each in attempts]
-    for attempt, callbacks in zip(attempts, results.record(store, endings), strict=True):
+    recorded = results.record(store, endings, gives_way=len(attempts) > 1)
+    for attempt, callbacks in zip(attempts, recorded, strict=True):
         attempt.callbacks += callbacks
 
 
@@ -116,22 +125,3 @@ def _record_afresh(store: Store, attempts: list[Attempt]) -> list[Attempt]:
             if isinstance(error, DatabaseError):
                 break  # the rest of a batch is rescued with it
     return recorded
-
-
-def _after_commit(attempt: Attempt, deliverer: Deliverer) -> None:
-    """Run the `on_commit` callbacks here, since Django drops those after one that raises."""
-    if attempt.is_quiet:
-        return
-    job, limit = attempt.job, deliverer.limit
-    if attempt.callbacks:
-        deliverer.seat.start(job.event)  # they may be as slow as a delivery
-    waiting = deque[Callback]([*attempt.callbacks, partial(reporting.report, job, attempt.error)])
-    while waiting:
-        callback = waiting.popleft()
-        try:
-            with limit.of(job.timeout), _tenancy.current.entered(job.scope, job._state.db or ""):
-                callback()
-        except BaseException as error:
-            reporting.report_error(job, error, "A callback failed after %s was %s.", job, job.state)
-        # Inside a test's transaction, a callback's own callbacks would wait for ever.
-        waiting += deliverer.transaction.take_callbacks()

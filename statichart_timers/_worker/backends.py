@@ -1,8 +1,10 @@
 """The calls from a worker to a timer's delivery backend."""
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+
+from asgiref.sync import sync_to_async
 
 from .._conf import config
 from .._core.current import delivering
@@ -10,6 +12,7 @@ from .._core.delivery import DeliveryBackend, Discarded
 from .._core.effects import SendDelayed
 from .._core.errors import CorruptPayload
 from .._core.retry import Retry, checked_retry
+from .._core.states import ON_EVENT_LOOP, ON_THREAD
 from .._kinds import kind_of
 from ..models import TimerJob, _tenancy
 from .reporting import report_error
@@ -25,6 +28,26 @@ def deliver(job: TimerJob) -> object:
         if job.extras is None or (failure := job.failure) is None:
             return backend.deliver(job.scope, job.effect)
         return backend.deliver_failure(job.scope, _readable_effect(job), failure)
+
+
+async def adeliver(job: TimerJob) -> object:
+    """`deliver`, on the event loop."""
+    tenancy, database = _tenancy.current, job._state.db or ""
+    if tenancy.prefix_in(job.scope) and await sync_to_async(tenancy.is_gone)(job.scope, database):
+        return Discarded("terminated")
+    backend: Any = _backend(job)
+    with _as_current(job), tenancy.entered(job.scope, database):
+        return await backend._adeliver(job, job.effect)
+
+
+def runner(job: TimerJob) -> str:
+    """Where the timer has to run. That can differ from what was stored, after a deploy."""
+    with suppress(Exception):  # its delivery meets the same error, and reports it
+        wanted = kind_of(job).runner(job)
+        if wanted == ON_EVENT_LOOP and not _backend(job)._takes_coroutines():
+            return ON_THREAD
+        return wanted
+    return job.runner
 
 
 def joins_batches(job: TimerJob) -> bool:

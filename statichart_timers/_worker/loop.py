@@ -14,13 +14,14 @@ from django.db import connections, reset_queries
 
 from .._conf import config
 from .._core.log import logger
+from .._core.states import ON_EVENT_LOOP, ON_THREAD
 from .._store import store_for
 from .._store.base import Lane, Sweep, TimerFilter, Upcoming
 from .attempt import fire
 from .fairness import TURN, ScopeFairness
 from .outage import Outage, close_other_connections, other_connection_has_failed
 from .repeats import COUNT_FOR, RepeatedErrors
-from .runners import Attempt, BatchSizes
+from .runners import THREADS, Attempt, BatchSizes, LongFunctions, run_here
 from .seats import Seat
 from .time_limit import SERVER_GRACE
 from .upkeep import Upkeep
@@ -49,7 +50,12 @@ def cluster_filter(queues: Sequence[str] | None) -> TimerFilter:
 
 class Worker:
     def __init__(
-        self, database: str, timer_filter: TimerFilter, seat: Seat | None = None, poll: float = POLL
+        self,
+        database: str,
+        timer_filter: TimerFilter,
+        seat: Seat | None = None,
+        poll: float = POLL,
+        threads: int = THREADS,
     ) -> None:
         self.database = database
         self.timer_filter = timer_filter
@@ -58,7 +64,8 @@ class Worker:
         self.repeated_errors = RepeatedErrors()
         self._seat = seat or Seat.alone()
         self._poll = poll
-        self._was_stopped = False
+        self._was_stopped = self._is_retiring = False
+        self._long = LongFunctions(database, threads, lambda: self.is_stopping, self._seat.wake)
         self._last_turn = self._next_whole_look = self._last_retry_of_a_row = 0.0
         self._last_served: dict[Lane, float] = {}
         self._turns: defaultdict[Lane, ScopeFairness] = defaultdict(ScopeFairness)
@@ -75,28 +82,52 @@ class Worker:
         """Stop after the running delivery. Call it from any thread, or a signal handler."""
         self._was_stopped = True
 
+    @property
+    def has_long_functions(self) -> bool:
+        return self._long.are_running
+
+    def retire(self) -> None:
+        """Claim no more. Unlike `stop`, this does not end long functions at their checkpoints."""
+        self._is_retiring = True
+
     def run_forever(self, after_each_turn: Callable[[], object] = lambda: None) -> None:
         """`after_each_turn` is called about once a second at least, apart from long deliveries."""
-        while not self.is_stopping:
-            if self._seat.wait_for_turn(self._poll):
-                self._seat.end_turn(self._take_turn())
-                self._last_turn = time.monotonic()
-            elif time.monotonic() > self._last_turn + max(_DISCONNECT_AFTER, 2 * self._poll):
-                connections.close_all()
-            self.repeated_errors.log_counts(older_than=COUNT_FOR)
-            after_each_turn()
+        try:
+            while self._goes_on:
+                self._show_room()
+                if self._seat.wait_for_turn(self._poll):
+                    self._seat.end_turn(self._take_turn())
+                    self._last_turn = time.monotonic()
+                elif time.monotonic() > self._last_turn + max(_DISCONNECT_AFTER, 2 * self._poll):
+                    connections.close_all()
+                self.repeated_errors.log_counts(older_than=COUNT_FOR)
+                self._count_long_functions()
+                after_each_turn()
+        finally:
+            self._seat.leave()
+            self._long.finish(after_each_turn)
+            self._count_long_functions()
 
     def fire_what_is_due(self, report: Callable[[int], object] = lambda count: None) -> None:
-        """What comes due meanwhile is left, so that a busy table cannot keep us here."""
+        """What comes due meanwhile is left, so that a busy table cannot keep us here.
+
+        So is what a `RATE` holds.
+        """
         due_by, give_up_at = store_for(self.database).now(), time.monotonic() + _LONGEST_ROW_WAIT
-        while not self.is_stopping:
-            began, before = time.monotonic(), self.tally.total()
-            if not self.drain(_SPELL, due_by=due_by):
+        try:
+            while self._goes_on:
+                began, before = time.monotonic(), self.tally.total()
+                had_long_functions = self.has_long_functions
+                is_done = self.drain(_SPELL, due_by=due_by) > 0
+                waits_for_row = began < min(self._last_retry_of_a_row, give_up_at)
+                if is_done and not (had_long_functions or self.has_long_functions or waits_for_row):
+                    return
+                time.sleep(POLL / 4 if is_done else 0)
+                self._count_long_functions()
                 report(self.tally.total() - before)
-            elif began < min(self._last_retry_of_a_row, give_up_at):
-                time.sleep(POLL)
-            else:
-                return
+        finally:
+            self._long.finish(lambda: None)
+            self._count_long_functions()
 
     def drain(self, seconds: float = math.inf, *, due_by: datetime | None = None) -> float:
         """Fire until nothing is due. Return how soon to look again: 0 if `seconds` ran out."""
@@ -106,14 +137,18 @@ class Worker:
                 self._upkeep.run_if_due()
                 began = time.monotonic()
                 timer_filter, heads = self._look()
+                heads = [head for head in heads if head.seconds > 0 or self._has_room(head.lane)]
+                if due_by:
+                    heads = [head for head in heads if head.seconds <= 0]
                 wait = max(0, min((head.seconds for head in heads), default=math.inf))
-                if wait > (_LEAD if due_by is None else 0):
+                if wait > _LEAD:
                     return self._pause(began, wait)
                 time.sleep(wait)
                 due = [head for head in heads if head.seconds <= wait]
                 # After a wait, another process may have been quicker, so look again.
                 if not self._serve_in_turn(timer_filter, due, stop_at, due_by) and not wait:
-                    return self._pause(began, math.inf)
+                    coming = (head.seconds for head in heads if head.seconds > _LEAD)
+                    return self._pause(began, min(coming, default=math.inf))
         return 0
 
     def _take_turn(self) -> float:
@@ -177,6 +212,13 @@ class Worker:
     def _sweep(self, sweep: Sweep, stop_at: float) -> bool:
         """Fire from one lane for a while. Return whether another look is worthwhile."""
         store, turns, fired = store_for(self.database), self._turns[sweep.lane], 0
+        if sweep.lane.runner and store.in_outer_transaction:
+            attempts = run_here(store, sweep)
+            for attempt in attempts:
+                self._count(attempt, turns)
+            return bool(attempts)
+        if sweep.lane.runner:
+            return self._has_room(sweep.lane) and self._long.start(store, sweep) > 0
         with store.firing() as allowed:
             turns.resume()
             while allowed and self._has_time(stop_at) and not sweep.ran_dry:
@@ -202,8 +244,29 @@ class Worker:
             self.tally[attempt.result.state] += 1
         turns.charge(attempt.job.scope, until=attempt.ended_at)
 
+    def _count_long_functions(self) -> None:
+        while self._long.tally:
+            self.tally += self._long.tally.popleft()
+
+    def _has_room(self, lane: Lane) -> bool:
+        if not lane.runner or (self._seat.runs_long_functions and self._long.room(lane.runner) > 0):
+            return True
+        self._show_room()
+        self._seat.ask_for_room(lane.runner)
+        return False
+
+    def _show_room(self) -> None:
+        for runner in ON_THREAD, ON_EVENT_LOOP:
+            self._seat.show_room(
+                runner, self._seat.runs_long_functions and self._long.room(runner) > 0
+            )
+
+    @property
+    def _goes_on(self) -> bool:
+        return not (self.is_stopping or self._is_retiring or self._long.one_is_stuck)
+
     def _should_continue(self, stop_at: float) -> bool:
         return self._has_time(stop_at) and not other_connection_has_failed(self.database)
 
     def _has_time(self, stop_at: float) -> bool:
-        return time.monotonic() < stop_at and not self.is_stopping and not self._seat.must_rest
+        return time.monotonic() < stop_at and self._goes_on and not self._seat.must_rest

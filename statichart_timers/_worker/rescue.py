@@ -8,10 +8,10 @@ from django.db.models import Q
 from .. import signals
 from .._core.errors import WorkerLost
 from .._core.log import logger
-from .._core.states import PENDING
+from .._core.states import IN_TRANSACTION, PENDING
 from .._store import clock
 from .._store.base import Store
-from ..models import TimerJob
+from ..models import TimerJob, TimerQuerySet
 from ..models._fields import DatabaseNow
 from ..models._late_cancel import LateCancel
 from ..models._signals import send_on_commit
@@ -23,19 +23,25 @@ BATCH = 500
 
 
 def rescue(store: Store) -> None:
-    """Hand back the executing timers that no worker holds."""
+    """Hand back the executing timers that no worker holds, by a lock or by a lease."""
     database = store.connection.alias
     suspects = TimerJob.objects.using(database).filter(
         state=State.EXECUTING, attempted_at__lte=DatabaseNow() - store.orphan_after
     )
-    if not suspects.exists():
-        return
-    store.end_overruns(SERVER_GRACE)
-    with store.firing() as allowed:
-        if allowed:
-            with transaction.atomic(database):
-                for job in suspects.select_for_update(skip_locked=True)[:BATCH]:
-                    _hand_back(store, job)
+    runners = set(suspects.order_by().values_list("runner", flat=True).distinct())
+    if IN_TRANSACTION in runners:
+        store.end_overruns(SERVER_GRACE)
+        with store.firing() as allowed:
+            if allowed:
+                _hand_back_all(store, suspects.filter(runner=IN_TRANSACTION))
+    if runners - {IN_TRANSACTION} and (expired := store.expired_leases()):
+        _hand_back_all(store, suspects.filter(claim__in=expired))
+
+
+def _hand_back_all(store: Store, orphans: TimerQuerySet) -> None:
+    with transaction.atomic(orphans.db):
+        for job in orphans.select_for_update(skip_locked=True)[:BATCH]:
+            _hand_back(store, job)
 
 
 def _hand_back(store: Store, job: TimerJob) -> None:

@@ -6,7 +6,7 @@ from reprlib import repr as brief
 
 from .. import signals
 from .._conf import config
-from .._core.delivery import Delivered, Discarded, RowIsLocked, Skipped, Snooze
+from .._core.delivery import Delivered, Discarded, PutBack, RowIsLocked, Skipped, Snooze
 from .._core.durations import parse_duration, whole_milliseconds
 from .._core.errors import CorruptPayload, WorkerLost
 from .._core.retry import Failure, Retry
@@ -19,6 +19,9 @@ from ..models._signals import send_on_commit
 from . import backends, follow_ups, reporting
 
 MAX_ERROR_LENGTH = 8000
+#: A process runs many long functions, and any of them may have killed it. So each is spared this
+#: many times between two checkpoints.
+FREE_LOSSES = 3
 
 #: A late cancel committed after the last attempt had ended, so this one never starts.
 CANCELLED = AttemptResult("cancelled", refund=True)
@@ -32,13 +35,17 @@ DELIVERED = AttemptResult("delivered")
 def answered(job: TimerJob, answer: object, successor: FollowUp | None) -> AttemptResult:
     match answer:
         case Delivered():
-            return AttemptResult("delivered", follow_up=successor) if successor else DELIVERED
+            if successor or job.stored_result:
+                return AttemptResult("delivered", follow_up=successor, returned=job.stored_result)  # type: ignore[arg-type]
+            return DELIVERED
         case Skipped(status):
             return AttemptResult("discarded", discard_status=status, follow_up=successor)
         case Discarded(status):
             return AttemptResult("discarded", discard_status=status)
-        case RowIsLocked():
-            return RUN_ALONE if job.in_batch else RUN_ALONE._replace(wait_ms=_wait_for_row_ms(job))
+        case RowIsLocked() if not job.in_batch:
+            return RUN_ALONE._replace(wait_ms=_wait_for_row_ms(job))
+        case PutBack():
+            return RUN_ALONE
         case Snooze(delay):
             return AttemptResult("scheduled", whole_milliseconds(delay), refund=True)
     raise TypeError(
@@ -60,6 +67,8 @@ def orphaned(job: TimerJob, error: WorkerLost) -> AttemptResult:
     if job.in_batch:
         return RUN_ALONE  # any of the members may have killed the worker
     text = f"WorkerLost: {error}"
+    if job.runner and job.losses < FREE_LOSSES:
+        return AttemptResult("available", refund=True, error=text, was_lost=True)
     retry, has_step = backends.policy(job)
     if _has_failed(job, error, retry):
         return _failed(job, error, text, has_step)
@@ -70,9 +79,11 @@ def claim_of(job: TimerJob) -> Claim:
     return Claim(job.pk, job.claim or 0, job.chain_id)
 
 
-def record(store: Store, endings: list[tuple[TimerJob, AttemptResult]]) -> list[list[Callback]]:
+def record(
+    store: Store, endings: list[tuple[TimerJob, AttemptResult]], *, gives_way: bool = False
+) -> list[list[Callback]]:
     """Write each result to its row and its `job`. Return what each has to run after the commit."""
-    rows = store.record([(claim_of(job), result) for job, result in endings])
+    rows = store.record([(claim_of(job), result) for job, result in endings], gives_way)
     return [_apply(job, changes) for (job, _), changes in zip(endings, rows, strict=True)]
 
 

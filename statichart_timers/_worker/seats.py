@@ -1,12 +1,13 @@
 """What the timer processes of one cluster know of each other.
 
 They share a little memory and take no lock, so one that dies or freezes holds up no other. A race
-costs at most one more query. The memory settles two things:
+costs at most one more query. The memory settles three things:
 
 - **Who looks for timers.** One idle process, the lookout, does. So an idle cluster's queries do not
   grow with its size. Another takes over when the lookout finds work, or misses its turn.
 - **What the last free process may take.** It is the spare, and leaves alone the events that the
   others are in. So no event can fill every process.
+- **Who has room for a long function.** A lookout that has none asks a process that has.
 
 Times are `time.monotonic()`, which all processes of a machine share.
 """
@@ -18,6 +19,7 @@ from multiprocessing.connection import wait
 from typing import Any
 
 from .._core.limits import MAX_NAME_LENGTH
+from .._core.states import ON_EVENT_LOOP
 
 #: How often the spare looks. It may have to pass over a backlog each time.
 SPARE_POLL = 0.5
@@ -25,14 +27,17 @@ _TAKE_OVER_AFTER = 0.03  # for each seat in turn, so that only one does
 _LONGEST_SLEEP = 1.0
 # A process that takes longer than this to record an attempt is waiting for an open transaction.
 _RECORDING_TAKES = 0.5
+_ANSWERS_IN = 1.0  # seconds, or else the process is frozen
 
-_AWAY, _IDLE, _BUSY = range(3)
+_AWAY, _IDLE, _BUSY, _LEFT = range(4)
 
 
 class _Status(Structure):
     _fields_ = [
         ("activity", c_int),
         ("is_rung", c_bool),
+        ("asked_to_look_at", c_double),  # until it does
+        ("has_room", c_bool * 2),  # on a thread, and on the event loop
         ("recording_since", c_double),
         ("event", c_char * (4 * MAX_NAME_LENGTH + 1)),
     ]
@@ -53,6 +58,11 @@ class Team:
     def vacate(self, number: int) -> None:
         self.statuses[number].activity = _AWAY
         self.statuses[number].is_rung = False
+        self.statuses[number].asked_to_look_at = 0
+
+    def has_left(self, number: int) -> bool:
+        """Whether its process wants to be replaced. It may still be finishing long functions."""
+        return bool(self.statuses[number].activity == _LEFT)
 
     def stop(self) -> None:
         self.shared.is_stopping = True
@@ -73,6 +83,7 @@ class Seat:
         self._own = team.statuses[number]
         self._others = {n: status for n, status in enumerate(team.statuses) if n != number}
         self._next_spare_look = 0.0
+        self._has_left = False
         #: Whether every other process was busy when this one took its turn.
         self.is_spare = False
         #: Whether it has refused an attempt since then, and has to become the spare.
@@ -98,7 +109,9 @@ class Seat:
         else:
             delay = 0 if self._shared.lookout == self._number else 1 + self._number
             seconds = self._shared.next_look + delay * _TAKE_OVER_AFTER - time.monotonic()
-        if seconds > 0:
+        if self._own.asked_to_look_at:
+            self._own.asked_to_look_at = 0
+        elif seconds > 0:
             self._sleep(min(seconds, _LONGEST_SLEEP))
             return False
         if not self.is_spare:
@@ -117,8 +130,30 @@ class Seat:
             self._own.activity = _IDLE
 
     def leave(self) -> None:
-        self._own.activity = _AWAY
-        self._wake_next_lookout()
+        if not self._has_left:
+            self._has_left = True
+            self._wake_next_lookout()
+            self._own.activity = _LEFT
+
+    def wake(self) -> None:
+        """Have this process look for timers soon. Any of its threads may call this."""
+        if not self._has_left:
+            self._ask_to_look(self._number)
+
+    @property
+    def runs_long_functions(self) -> bool:
+        """The last process runs them only as the spare, so that `timer_workers` sets the most."""
+        return self._number < len(self._others) or not any(map(_is_free, self._others.values()))
+
+    def show_room(self, runner: str, has_room: bool) -> None:
+        self._own.has_room[runner == ON_EVENT_LOOP] = has_room
+
+    def ask_for_room(self, runner: str) -> None:
+        """A long function is due, for which this process has no room."""
+        for number, other in self._others.items():
+            if _is_free(other) and other.has_room[runner == ON_EVENT_LOOP]:
+                self._ask_to_look(number)
+                return
 
     def others_events(self) -> list[str]:
         return sorted(
@@ -142,6 +177,11 @@ class Seat:
     def start_recording(self) -> None:
         self._own.recording_since = time.monotonic()
 
+    def _ask_to_look(self, number: int) -> None:
+        status = self._team.statuses[number]
+        status.asked_to_look_at = status.asked_to_look_at or time.monotonic()
+        self._team.ring(number)
+
     def _look_again_in(self, seconds: float) -> None:
         self._shared.lookout, self._shared.next_look = self._number, time.monotonic() + seconds
 
@@ -155,7 +195,13 @@ class Seat:
         bell = self._team.bells[self._number][0]
         if wait([bell], seconds):  # unlike a semaphore's, this timeout ignores the wall clock
             bell.recv_bytes()
-            self._own.is_rung = False
+        self._own.is_rung = False
+
+
+def _is_free(status: _Status) -> bool:
+    """It is neither busy nor frozen. One that is starting will be free in a moment."""
+    asked_at = status.asked_to_look_at
+    return status.activity != _BUSY and not (asked_at and time.monotonic() > asked_at + _ANSWERS_IN)
 
 
 def _event_of(status: _Status) -> bytes:

@@ -44,7 +44,6 @@ class TimeLimit:
         self._lock = threading.Lock()  # so that no interrupt comes after its delivery has ended
         self._seconds: float | None = None  # the timeout of the running delivery
         self._interrupt_at: float | None = None
-        self._exit_at: float | None = None
         self._ended_at = 0.0
         #: The timeout struck, and may have interrupted Django or the driver anywhere.
         self.rang = False
@@ -59,7 +58,7 @@ class TimeLimit:
     def __exit__(self, *_: object) -> None:
         _watcher.limits.discard(self)
         with self._lock:
-            self._exit_process_at(None)
+            exit_process_at(self, None)
         if self._by_signal and _SIGNAL:
             signal.signal(_SIGNAL, self._previous_handler)
 
@@ -71,7 +70,8 @@ class TimeLimit:
         deadline = time.monotonic() + seconds
         with self._lock:
             self._seconds, self._interrupt_at = seconds, deadline
-            self._exit_process_at(deadline + _EXIT_GRACE if self._is_main else None)
+            if self._is_main:
+                exit_process_at(self, deadline + _EXIT_GRACE)
         try:
             try:
                 yield
@@ -79,10 +79,10 @@ class TimeLimit:
                 self._end()
         except DeliveryTimeout as error:
             self._end()  # it may have struck in there
-            error.args = _timeout(seconds).args  # another thread can raise only a bare class
+            error.args = timeout_error(seconds).args  # another thread can raise only a bare class
             raise
         if time.monotonic() >= deadline:  # the delivery swallowed it
-            raise _timeout(seconds)
+            raise timeout_error(seconds)
 
     def check(self, now: float) -> None:
         """The watcher calls this, from its own thread."""
@@ -92,7 +92,7 @@ class TimeLimit:
                 self._interrupt()
             elif self._seconds is None and now > self._ended_at + _EXIT_SLACK:
                 # A delivery with no timeout has begun, or the record waits for a lock.
-                self._exit_process_at(None)
+                exit_process_at(self, None)
 
     def _end(self) -> None:
         with self._lock:
@@ -113,18 +113,7 @@ class TimeLimit:
 
     def _on_signal(self, *_: Any) -> None:
         if self._seconds is not None and self._interrupt_at is None:
-            raise _timeout(self._seconds)
-
-    def _exit_process_at(self, moment: float | None) -> None:
-        """This works while C code keeps the GIL. It starts a thread, so deliveries share one."""
-        if moment is None:
-            if self._exit_at is not None:
-                faulthandler.cancel_dump_traceback_later()
-            self._exit_at = None
-        elif self._exit_at is None or not moment <= self._exit_at <= moment + _EXIT_SLACK:
-            self._exit_at = moment + _EXIT_SLACK
-            seconds = self._exit_at - time.monotonic()
-            faulthandler.dump_traceback_later(seconds, exit=True, file=_STDERR)
+            raise timeout_error(self._seconds)
 
 
 class _Watcher:
@@ -132,6 +121,10 @@ class _Watcher:
 
     def __init__(self) -> None:
         self.limits: set[TimeLimit] = set()
+        #: When the process has to exit, by whoever asks. Only the first is armed.
+        self.exits: dict[object, float] = {}
+        self.exit_at: float | None = None
+        self.exit_lock = threading.Lock()
         self._has_limits = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -158,11 +151,34 @@ if hasattr(os, "register_at_fork"):  # a fork copies no thread
     os.register_at_fork(after_in_child=_watcher.__init__)  # type: ignore[misc]
 
 
+def exit_process_at(asker: object, moment: float | None) -> None:
+    """Print the stacks and exit, even while C code keeps the GIL. `None` takes that back.
+
+    Setting it starts a thread, so moments that are close together share one.
+    """
+    watcher = _watcher
+    if moment is None and asker not in watcher.exits:
+        return
+    with watcher.exit_lock:
+        if moment is None:
+            watcher.exits.pop(asker, None)
+        else:
+            watcher.exits[asker] = moment
+        first = min(watcher.exits.values(), default=None)
+        if first is None:
+            watcher.exit_at = None
+            faulthandler.cancel_dump_traceback_later()
+        elif watcher.exit_at is None or not first <= watcher.exit_at <= first + _EXIT_SLACK:
+            watcher.exit_at = first + _EXIT_SLACK
+            seconds = max(watcher.exit_at - time.monotonic(), 0.001)
+            faulthandler.dump_traceback_later(seconds, exit=True, file=_STDERR)
+
+
 def _raise_in(thread_id: int, error: type[BaseException] | None) -> None:
     """`None` takes back an error that has not been raised yet."""
     argument = ctypes.py_object(error) if error else None
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), argument)
 
 
-def _timeout(seconds: float) -> DeliveryTimeout:
+def timeout_error(seconds: float) -> DeliveryTimeout:
     return DeliveryTimeout(f"The delivery outlasted its timeout of {seconds:g} s.")

@@ -2,16 +2,21 @@
 
 import time
 from collections.abc import Callable
+from datetime import timedelta
 
 from .._conf import config
 from .._store import store_for
 from .._store.base import Store
+from ..models import TimerJob
+from ..models._limits import Start
+from ..models._long_functions import Lease
 from .outage import Outage
 from .rescue import rescue, settle_late_cancels
 
 PRUNE_EVERY = 10.0  # unless the last pass left some behind
 PRUNE_FOR = 0.1
 BATCH = 500
+_LEASE_IS_OVER = timedelta(seconds=10)
 
 #: Gets the most rows that it may delete, and returns whether it has more to do.
 Pruner = Callable[[int], bool]
@@ -57,9 +62,23 @@ def _prune_others(others: list[Pruner]) -> bool:
 
 def _prune(store: Store) -> bool:
     """Return whether nothing is left to prune."""
+    _forget_starts_and_leases(store)
     retention = config().retention
     stop_at = time.monotonic() + PRUNE_FOR
     while retention is not None and store.prune(retention, BATCH) == BATCH:
         if time.monotonic() >= stop_at:
             return False
     return True
+
+
+def _forget_starts_and_leases(store: Store) -> None:
+    database, now = store.connection.alias, store.now()
+    held = TimerJob.objects.using(database).filter(state="executing").values("claim")
+    for old in (
+        Start.objects.using(database).filter(keep_until__lt=now),
+        Lease.objects.using(database)
+        .filter(renewed_at__lt=now - _LEASE_IS_OVER)
+        .exclude(pk__in=held),
+    ):
+        if old.exists():  # an idle cluster takes no write lock
+            old.delete()

@@ -7,7 +7,7 @@ from .._core.durations import parse_offset
 from .._core.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
 from .._core.log import logger
 from .._functions import find as find_function
-from .._kinds import FunctionKind, HandlerKind, hand_over, register_kind
+from .._kinds import Call, FunctionKind, HandlerKind, refusal, register_kind
 from .._operating import renaming
 from .._operating.chunks import in_chunks
 from .._operating.findings import Findings, Group, HostCheck
@@ -32,6 +32,7 @@ __all__ = [
     "MAX_PAYLOAD_DEPTH",
     "Arming",
     "BadSetting",
+    "Call",
     "Findings",
     "FunctionKind",
     "Group",
@@ -51,7 +52,6 @@ __all__ = [
     "failure_handlers_of",
     "find_function",
     "from_now",
-    "hand_over",
     "handlers_of",
     "in_chunks",
     "local_time",
@@ -63,6 +63,7 @@ __all__ = [
     "plain_value",
     "printable",
     "pruners",
+    "refusal",
     "register_kind",
     "renaming",
     "report_error",

@@ -39,11 +39,11 @@ class TracingMixin(DeliveryBackend):
     def deliver(self, scope: str, effect: SendDelayed) -> Delivered | Discarded | Snooze:
         """Call the backend's own `deliver` inside a span."""
         with _span([effect], _attributes(scope, effect)) as span:
-            answer = super().deliver(scope, effect)  # type: ignore[safe-super]
-            span.set_attribute("timer.answer", type(answer).__name__)
-            if isinstance(answer, Discarded):
-                span.set_attribute("timer.discard_status", answer.status)
-            return answer
+            return _noted(span, super().deliver(scope, effect))  # type: ignore[safe-super]
+
+    async def _adeliver(self, job: TimerJob, effect: SendDelayed) -> Any:
+        with _span([effect], _attributes(job.scope, effect)) as span:
+            return _noted(span, await super()._adeliver(job, effect))  # type: ignore[misc]
 
     def _deliver_together(self, jobs: list[TimerJob], effects: list[SendDelayed]) -> Any:
         """A batch handler's call is one span, with a link to the trace of each of its timers."""
@@ -79,6 +79,15 @@ def _span(
             span.record_exception(error)
             span.set_status(trace.StatusCode.ERROR, type(error).__name__)
             raise
+
+
+def _noted(
+    span: trace.Span, answer: Delivered | Discarded | Snooze
+) -> Delivered | Discarded | Snooze:
+    span.set_attribute("timer.answer", type(answer).__name__)
+    if isinstance(answer, Discarded):
+        span.set_attribute("timer.discard_status", answer.status)
+    return answer
 
 
 def _links(caller_context: Any) -> list[trace.Link]:

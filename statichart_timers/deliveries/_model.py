@@ -35,13 +35,22 @@ class ModelDelivery(DeliveryBackend):
         return kind_of(current_timer()).has_failure_step(scope, event)
 
     def _takes_batches(self, scope: str, event: str, database: str) -> bool:
-        """A `deliver` of the host's own has to see every timer, so it gets them one by one."""
-        if any(
-            "deliver" in vars(base) and "_deliver_together" not in vars(base)
+        return self._can_pass_by("_deliver_together") and batches.takes_batches(
+            scope, event, database
+        )
+
+    def _takes_coroutines(self) -> bool:
+        return self._can_pass_by("_adeliver")
+
+    def _can_pass_by(self, method: str) -> bool:
+        """A `deliver` of the host's own has to see every timer, so no other way may be taken."""
+        return not any(
+            "deliver" in vars(base) and method not in vars(base)
             for base in takewhile(lambda base: base is not ModelDelivery, type(self).__mro__)
-        ):
-            return False
-        return batches.takes_batches(scope, event, database)
+        )
+
+    async def _adeliver(self, job: TimerJob, effect: SendDelayed) -> Answer:
+        return await kind_of(job).adeliver(job.scope, effect, job._state.db or "")
 
     def _deliver_together(self, jobs: list[TimerJob], effects: list[SendDelayed]) -> list[Answer]:
         return batches.deliver_together(jobs, effects)

@@ -6,8 +6,10 @@ from .._conf import Delivery, config
 from .._core.effects import SendDelayed
 from .._core.errors import InvalidTimer
 from .._core.limits import MAX_CALLER_ORDINAL, checked_name
+from .._core.states import IN_TRANSACTION
 from .._payload import envelope
 from .._store.base import NewTimer
+from ._handlers import timeout_of
 
 
 def new_timer(
@@ -24,10 +26,11 @@ def new_timer(
         effect.event,
         delivery.queue,
         delivery.alias,
-        delivery.timeout,
+        (kind == "handler" and timeout_of(scope, effect.event)) or delivery.timeout,
         effect.delay_ms,
         effect.id_from_author,
         kind,
+        IN_TRANSACTION,
         envelope.pack(effect.data, effect.caller_context, config().codec),
     )
 

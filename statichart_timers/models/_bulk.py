@@ -15,6 +15,7 @@ from .._payload import envelope
 from .._store import store_for
 from .._store.base import Arming, NewTimer
 from ._arguments import timer_to_arm
+from ._handlers import timeout_of
 from ._signals import send_cancelled, send_for_ids
 from ._targets import Target, in_chunks, is_expression
 from ._timing import Timing
@@ -44,14 +45,15 @@ def arm_many(
     count = 0
     with transaction.atomic(timers.db):
         for chunk in in_chunks(targets, timers.db, expression):
-            by_alias = defaultdict(list)
+            alike = defaultdict(list)
             # A target that is given twice is armed once.
             for target in {target.scope: target for target in chunk}.values():
-                by_alias[delivery or target.delivery].append(arming(target))
-            for alias, armings in by_alias.items():
+                own_timeout = timeout_of(target.scope, template.event)
+                alike[delivery or target.delivery, own_timeout].append(arming(target))
+            for (alias, timeout), armings in alike.items():
                 settings = config().delivery(alias)
                 timer = template._replace(
-                    delivery=alias, queue=settings.queue, timeout=settings.timeout
+                    delivery=alias, queue=settings.queue, timeout=timeout or settings.timeout
                 )
                 count += _arm(timers, timer, armings, once)
     return count

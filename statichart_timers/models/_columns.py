@@ -35,6 +35,7 @@ class TimerColumns(models.Model):
         _("discard status"), max_length=MAX_NAME_LENGTH, default="", db_default=""
     )
     last_error = models.TextField(_("last error"), default="", db_default="")
+    progress = models.FloatField(_("progress"), null=True)
 
     created_at: datetime = InstantField(_("created at"))  # type: ignore[assignment]
     due_at: datetime = InstantField(_("due at"))  # type: ignore[assignment]
@@ -57,6 +58,12 @@ class TimerColumns(models.Model):
     # Its row was locked, so it is not tried before this. Unlike a later `run_at`, this keeps its
     # place ahead of its scope's other timers.
     wait_until = InstantField(null=True)
+    # Where it runs: see `_core/states.py`. If the code has changed since, its claim corrects this.
+    runner: str = NameField(max_length=8, default="", db_default="")  # type: ignore[assignment]
+    # How often a long function has been lost with its worker since its last checkpoint.
+    losses = models.IntegerField(default=0, db_default=0)
+    stored_checkpoint = models.BinaryField(null=True)
+    stored_result = models.BinaryField(null=True)
     # `retry()` leaves this failed timer alone: it was dismissed, or its key was cancelled or armed.
     superseded = models.BooleanField(default=False, db_default=False)
     # The scope that it had before a rename. Its idempotency key is still made from that.
@@ -69,6 +76,8 @@ class TimerColumns(models.Model):
 
     #: True on the job that a replay returns: it was already stored, and nothing was changed.
     conflict = False
+    # During an attempt under a `RATE`: just before its claim, by `time.monotonic()`.
+    _claimed_at: float | None = None
 
     class Meta:
         abstract = True

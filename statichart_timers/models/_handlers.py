@@ -10,41 +10,51 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar, cast
 
 from asgiref.sync import async_to_sync
+from django.apps import apps
 
 from .._core.delivery import Answer
+from .._core.durations import Duration, parse_timeout
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
 from .._core.retry import Retry, checked_retry
+from . import _tenancy
 
 Handler = Callable[..., Answer | Awaitable[Answer | None] | None]
 _Method = TypeVar("_Method", bound=Handler)
 _SECONDS_TO_UNWIND = 0.1  # between two cancels of an async handler that has timed out
+_events_with_timeouts = set[str]()  # so that arming any other costs nothing
 
 
 class _Mark(NamedTuple):
     method: str
-    retry: Retry | None
     takes_batches: bool
+    retry: Retry | None
+    timeout: float | None
 
 
-def timer_handler(event: str, *, retry: Retry | None = None) -> Callable[[_Method], _Method]:
+def timer_handler(
+    event: str, *, retry: Retry | None = None, timeout: Duration | float | None = None
+) -> Callable[[_Method], _Method]:
     """Make a `TimerHost` method the handler of `event`. Stack it for several events.
 
     The method takes `(self, event)`, and may be `async def`. It runs in the timer's transaction,
     with the row locked. It returns `None`, `Snooze(delay)` or `Discarded(status)`. If it raises,
     its writes roll back and the timer is retried: as `retry` says, or else as the settings say.
+    `timeout` takes the place of its delivery's `TIMEOUT`.
     """
-    return _marker("timer_handler", event, checked_retry(retry))
+    return _marker("timer_handler", event, retry, timeout)
 
 
-def batch_handler(event: str, *, retry: Retry | None = None) -> Callable[[Any], Any]:
+def batch_handler(
+    event: str, *, retry: Retry | None = None, timeout: Duration | float | None = None
+) -> Callable[[Any], Any]:
     """Make a `TimerHost` method a class method that handles many timers of `event` at once.
 
     It takes `(cls, fired)`, where `fired` is a list of `(row, event)`. The rows are locked and
     live. It returns `None`, or `{row: answer}` for those that are not simply delivered. Its writes
     commit whatever those answers are. The delivery's `BATCH` sets the size of the list.
     """
-    mark = _marker("timer_handler", event, checked_retry(retry))
+    mark = _marker("timer_handler", event, retry, timeout)
 
     def decorate(method: Any) -> Any:
         function = method.__func__ if isinstance(method, classmethod) else method
@@ -59,7 +69,7 @@ def failure_handler(event: str) -> Callable[[_Method], _Method]:
 
     The method takes `(self, event, failure)`. It runs under the row's lock, as a handler does.
     """
-    return _marker("failure_handler", event, None)
+    return _marker("failure_handler", event)
 
 
 @cache
@@ -83,6 +93,16 @@ def failure_handlers_of(host: type) -> dict[str, str]:
 @cache
 def retries_of(host: type) -> dict[str, Retry | None]:
     return {event: mark.retry for event, mark in _marks(host, "timer_handler").items()}
+
+
+def timeout_of(scope: str, event: str) -> float | None:
+    """The `timeout=` of the handler that the scope's model has for the event."""
+    if event not in _events_with_timeouts:
+        return None
+    with suppress(LookupError, ValueError):  # the scope names no model
+        model: type = apps.get_model(_tenancy.current.without_prefix(scope).partition(":")[0])
+        return _marks(model, "timer_handler")[event].timeout
+    return None
 
 
 def call_handler(handler: Handler, *arguments: object) -> Answer | None:
@@ -113,20 +133,26 @@ def call_handler(handler: Handler, *arguments: object) -> Answer | None:
             ended.wait(_SECONDS_TO_UNWIND)
 
 
-def _marker(decorator: str, event: str, retry: Retry | None) -> Callable[[_Method], _Method]:
+def _marker(
+    decorator: str, event: str, retry: Retry | None = None, timeout: Duration | float | None = None
+) -> Callable[[_Method], _Method]:
     if callable(event):
         raise InvalidTimer(f'event is missing: write @{decorator}("expire").')
     event = checked_name("event", event)
+    options = checked_retry(retry), parse_timeout(timeout, field="timeout")
+    if timeout is not None:
+        _events_with_timeouts.add(event)
 
     def mark(method: _Method) -> _Method:
         attribute = f"_{decorator}_events"
-        method.__dict__[attribute] = {**getattr(method, attribute, {}), event: retry}
+        method.__dict__[attribute] = {**getattr(method, attribute, {}), event: options}
         method.__dict__["alters_data"] = True
         return method
 
     return mark
 
 
+@cache
 def _marks(host: type, decorator: str) -> dict[str, _Mark]:
     """A subclass may give an event to another method, or override the method by its name."""
     marks: dict[str, _Mark] = {}
@@ -138,8 +164,8 @@ def _marks(host: type, decorator: str) -> dict[str, _Mark]:
             )
             function = member.__func__ if takes_batches else member
             events = getattr(function, "__dict__", {}).get(f"_{decorator}_events", {})
-            for event, retry in events.items():
-                if own.setdefault(event, _Mark(name, retry, takes_batches)).method != name:
+            for event, options in events.items():
+                if own.setdefault(event, _Mark(name, takes_batches, *options)).method != name:
                     raise TypeError(
                         f"{base.__name__}.{own[event].method} and .{name} both handle {event!r}."
                     )

@@ -2,10 +2,11 @@
 
 import uuid
 from datetime import datetime
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from asgiref.sync import sync_to_async
 from django.db import models, router
-from django.db.models import Q
+from django.db.models import Case, CharField, Q, Value, When
 from django.db.models.functions import Substr
 from django.utils.translation import gettext_lazy as _
 
@@ -18,6 +19,7 @@ from .._payload import envelope
 from .._store import clock, store_for
 from ..schedules import Cron, Every, WorkingHours
 from ._columns import TimerColumns
+from ._long_functions import LongAttempt
 from ._manager import BaseTimerManager
 from ._queryset import BaseTimerQuerySet
 
@@ -69,6 +71,8 @@ class TimerJob(TimerColumns):
 
     objects: ClassVar[TimerManager] = TimerManager()
 
+    _long_attempt: LongAttempt | None = None  # on the `current_timer()` of a long function
+
     class Meta:
         verbose_name = _("timer")
         verbose_name_plural = _("timers")
@@ -76,7 +80,11 @@ class TimerJob(TimerColumns):
         constraints = [
             models.UniqueConstraint(fields=["scope", "ordinal"], name="statichart_timers_dedup"),
             models.UniqueConstraint(
-                _SCOPE, condition=Q(state="executing"), name="statichart_timers_executing"
+                _SCOPE,
+                # A long function takes no turn from the others of its scope.
+                Case(When(runner="", then=Value("")), default="send_id", output_field=CharField()),
+                condition=Q(state="executing"),
+                name="statichart_timers_executing",
             ),
             models.UniqueConstraint(
                 fields=["scope", "send_id"],
@@ -86,7 +94,7 @@ class TimerJob(TimerColumns):
         ]
         indexes = [
             models.Index(
-                fields=["queue", "delivery", "run_at", "id"],
+                fields=["queue", "delivery", "runner", "run_at", "id"],
                 condition=Q(state__in=READY),
                 name="statichart_timers_ready",
             ),
@@ -166,6 +174,34 @@ class TimerJob(TimerColumns):
         """If this timer calls a failure handler, the `Failure` that it passes. Otherwise `None`."""
         return self._extras.failure
 
+    @property
+    def result(self) -> Any:
+        """What its function returned, once it is delivered, if that was plain data."""
+        return _opened(self.stored_result)
+
+    @property
+    def checkpoint(self) -> Any:
+        """The latest value that its long function has saved, or `None`."""
+        running = self._long_attempt
+        return _opened(running.checkpoint if running else self.stored_checkpoint)
+
+    def save_checkpoint(self, value: Any, progress: float | None = None) -> None:
+        """In a long function, note how far it has come. The next attempt finds it in `checkpoint`.
+
+        It joins your transaction, so the writes beside it land exactly once. `value` is plain data,
+        and `progress` is from 0 to 1. After a cancel it raises `TimerCancelled`.
+        """
+        if self._long_attempt is None:
+            raise RuntimeError(
+                "save_checkpoint() is for the current_timer() of a function with atomic=False. Any "
+                "other attempt is one transaction, so a checkpoint would roll back with it."
+            )
+        self._long_attempt.save(value, progress)
+
+    async def asave_checkpoint(self, value: Any, progress: float | None = None) -> None:
+        """The async version of `save_checkpoint`."""
+        await sync_to_async(self.save_checkpoint)(value, progress)
+
     def cancel_requested(self) -> bool:
         """Whether a `cancel` or an `arm` has come while this timer was executing."""
         database = self._state.db or router.db_for_write(TimerJob)
@@ -181,3 +217,7 @@ class TimerJob(TimerColumns):
             caller_context=caller_context,
             id_from_author=self.id_from_author,
         )
+
+
+def _opened(packed: bytes | memoryview | None) -> Any:
+    return None if packed is None else envelope.unpack(bytes(packed), config().codec)[0]

@@ -20,7 +20,7 @@ from .._core.log import logger
 from .._store import store_for
 from .._store.base import Arming, NewTimer, Row
 from ..schedules import Cron, Every, WorkingHours
-from . import _bulk
+from . import _bulk, _limits
 from ._arguments import distinct_scopes, new_timer, timer_to_arm
 from ._changes import CANCEL
 from ._columns import Job
@@ -38,8 +38,10 @@ _UNTRIED: Row = {
     "last_error": "",
     "superseded": False,
     "in_batch": False,
+    "losses": 0,
     **dict.fromkeys(["attempted_at", "suspended_at", "resumed_at", "finished_at", "dismissed_at"]),
     **dict.fromkeys(["claim", "key_scope", "extras", "chain_id", "wait_until"]),
+    **dict.fromkeys(["progress", "stored_checkpoint", "stored_result"]),
 }
 
 
@@ -172,6 +174,25 @@ class BaseTimerManager(models.Manager[Job]):
         return self._per_scope(
             scopes, lambda some: under_key(some, send_id) & pending, Min("due_at"), default=None
         )
+
+    def pause_delivery(self, alias: str) -> bool:
+        """Begin no attempt of this delivery, in any cluster. Return false if it was paused already.
+
+        Its timers stay pending, also those that are armed meanwhile. Running attempts finish.
+        """
+        return _limits.pause(self.db, alias)
+
+    def unpause_delivery(self, alias: str) -> bool:
+        """Undo `pause_delivery`. Return false if the delivery was not paused."""
+        return _limits.unpause(self.db, checked_name("delivery", alias))
+
+    async def apause_delivery(self, alias: str) -> bool:
+        """The async version of `pause_delivery`."""
+        return await sync_to_async(self.pause_delivery)(alias)
+
+    async def aunpause_delivery(self, alias: str) -> bool:
+        """The async version of `unpause_delivery`."""
+        return await sync_to_async(self.unpause_delivery)(alias)
 
     async def aschedule(self, scope: str, effect: SendDelayed, *, delivery: str = "default") -> Job:
         """The async version of `schedule`."""

@@ -24,6 +24,7 @@ from ._changes import CANCEL, DISMISS, FAILED, MAKE_DUE, RESCHEDULE, RESUME, RET
 from ._columns import Job, TimerColumns
 from ._fields import DatabaseNow, Elapsed, IndexedScope, InstantField
 from ._late_cancel import LateCancel, cancelled_late
+from ._limits import at_their_limit, paused
 from ._signals import send_cancelled
 from ._states import State
 from ._timing import checked_at
@@ -58,7 +59,10 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
 
     def overdue(self) -> Self:
         """The pending timers whose next try has come, and that wait only for a worker."""
-        return self._uncancelled(*READY).filter(run_at__lte=DatabaseNow())
+        due = self._uncancelled(*READY).filter(run_at__lte=DatabaseNow())
+        return due.exclude(delivery__in=paused(self.db)).exclude(
+            delivery__in=at_their_limit(self._all())
+        )
 
     def failed(self) -> Self:
         """The timers that have failed for good, and that nobody has dismissed."""

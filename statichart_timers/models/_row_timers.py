@@ -128,11 +128,19 @@ class HostTimers:
         caller_context: Any = None,
         delivery: str | None = None,
         once: bool = False,
+        function: Any = None,
         **when: Any,
     ) -> TimerJob:
-        """`arm`, for a timer that is not for one of the row's handlers."""
+        """`arm`, for a timer that is not for one of the row's handlers.
+
+        `function` is the `TimerFunction` that it calls, if any.
+        """
         timing, delivery = Timing(**when), delivery or self._delivery
         timer = timer_to_arm(self._scope, event, send_id, data, caller_context, delivery, kind)
+        if function:
+            timer = timer._replace(
+                runner=function._runner, timeout=function.timeout or timer.timeout
+            )
         return self._manager._arm(timer, timing, bool(once))
 
     def _under(self, send_id: str) -> TimerQuerySet:

@@ -5,7 +5,7 @@ from django.db import transaction
 from statemachine import State, StateChart
 from statemachine.contrib.timeout import timeout
 
-from statichart_timers import Discarded, Failure, Retry, Snooze, timer_function
+from statichart_timers import Discarded, Failure, Retry, Snooze, current_timer, timer_function
 from statichart_timers.contrib.statemachine import ChartError, ChartSession, Child
 from statichart_timers.contrib.statemachine._invocations.family import waits_of
 from statichart_timers.models import TimerJob
@@ -129,11 +129,32 @@ def test_a_failure_is_an_error_execution(answers, failure, start, timer_clock):
     assert (results(row), alerts()) == ([failure], [])
 
 
-def test_a_result_that_is_not_plain_data_is_a_failure_that_says_so(start, timer_clock):
-    ANSWERS[:] = [object(), object()]
+def test_a_result_that_is_not_plain_data_is_none_and_repeats_no_call(start, timer_clock, caplog):
+    ANSWERS[:] = [object(), "a second call"]
     row = start(waiting_for(work))
     timer_clock.advance("1h")
-    assert "The result of" in results(row)[0].message
+    assert (results(row), row.active_states, ANSWERS) == ([None], {"idle"}, ["a second call"])
+    assert "gets None as the result" in caplog.text
+
+
+@timer_function(atomic=False)
+def count_slowly(row, event):
+    current_timer().save_checkpoint(1)
+    for name in ANSWERS:
+        row.send(name)
+    current_timer().save_checkpoint(2)
+    return "counted"
+
+
+@pytest.mark.parametrize(
+    ("sent", "state", "kept"), [([], "delivered", ["counted"]), (["leave"], "cancelled", [])]
+)
+def test_a_long_function_gives_its_result_or_ends_with_its_state(
+    sent, state, kept, start, timer_clock
+):
+    ANSWERS[:] = sent
+    row = start(waiting_for(count_slowly))
+    assert (timer_clock.advance("1s")[0].state, results(row)) == (state, kept)
 
 
 def test_a_failure_that_no_transition_takes_is_a_failed_timer_until_one_does(start, timer_clock):

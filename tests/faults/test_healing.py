@@ -93,7 +93,7 @@ def test_processes_are_recycled_under_a_backlog_and_sigterm_still_ends_the_clust
     processes = cluster.processes
     assert cluster.stop(timeout=10) == 0
     assert_all_leave(processes)
-    assert "is recycled" in cluster.log
+    assert "stopped firing timers" in cluster.log
     assert "Replaced" not in cluster.log
     assert set(TimerJob.objects.values_list("state", flat=True)) <= {
         "delivered",

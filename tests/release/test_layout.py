@@ -17,8 +17,8 @@ PACKAGE = ROOT / "statichart_timers"
 # A release may add to this, and never take away.
 PUBLIC = {
     "": "Cancel CorruptPayload Delivered DeliveryBackend DeliveryTimeout Discarded Event Failure "
-    "InvalidTimer Retry SendDelayed Snooze TimerFunction WorkerLost current_timer fired_event "
-    "parse_duration timer_function",
+    "InvalidTimer Retry SendDelayed Snooze TimerCancelled TimerFunction WorkerLost "
+    "current_timer fired_event parse_duration timer_function",
     ".admin": "TimerHostAdminMixin TimerJobAdmin",
     ".apps": "StatichartTimersConfig",
     ".backoff": "exponential",

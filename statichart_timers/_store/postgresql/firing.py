@@ -7,8 +7,9 @@ from datetime import UTC, timedelta
 from functools import cache
 from typing import Any
 
-from django.db import DatabaseError
+from django.db import DatabaseError, IntegrityError
 
+from ..._conf import config
 from .. import clock
 from ..base import (
     SAVEPOINT,
@@ -21,6 +22,7 @@ from ..base import (
     Sweep,
     TimerFilter,
     Upcoming,
+    limit_of,
 )
 from .routines import CallsRoutines, as_sql_text, given, select
 
@@ -29,10 +31,11 @@ _HELD = (
     *("id", "state", "created_at", "due_at", "run_at", "attempts", "attempted_at", "claim"),
     *("suspended_at", "finished_at", "discard_status", "last_error", "superseded", "in_batch"),
     *("resumed_at", "dismissed_at", "key_scope", "chain_id", "extras", "wait_until"),
+    *("losses", "progress", "stored_checkpoint", "stored_result"),
 )
 _RECORDED = (
     *("id", "state", "attempts", "run_at", "finished_at", "discard_status", "last_error"),
-    *("dismissed_at", "superseded", "resumed_at", "wait_until"),
+    *("dismissed_at", "superseded", "resumed_at", "wait_until", "stored_result"),
 )
 _HELD_SQL = ", ".join(_HELD)
 _RECORDED_SQL = ", ".join([*(f"(job).{column}" for column in _RECORDED), "follow_up_id"])
@@ -58,6 +61,10 @@ class Firing(CallsRoutines):
             within=within,
             queues=None if timer_filter.queues is None else list(timer_filter.queues),
             newer_than=timer_filter.newer_than,
+            waits=None if timer_filter.waits is None else json.dumps(dict(timer_filter.waits)),
+            limits=json.dumps({a: limit_of(a) for a in config().limited})
+            if config().limited
+            else None,
             **_filter_arguments(timer_filter),
         )
         return [Upcoming(Lane(*row[:-3]), row[-3], row[-2:]) for row in rows]
@@ -76,11 +83,13 @@ class Firing(CallsRoutines):
         )
         return bool(answers[is_cancelled][0][0])
 
-    def record(self, endings: list[tuple[Claim, AttemptResult]]) -> list[Row]:
+    def record(
+        self, endings: list[tuple[Claim, AttemptResult]], gives_way: bool = False
+    ) -> list[Row]:
         """One statement for those that were simply delivered, and one for all the others."""
         simple = [ending for ending in endings if _is_simply_delivered(*ending)]
         others = [ending for ending in endings if not _is_simply_delivered(*ending)]
-        give_way = self._outside_tests(_GIVE_WAY) if len(endings) > 1 else []
+        give_way = self._outside_tests(_GIVE_WAY) if gives_way else []
         changes: dict[int, Row] = {}
         for some in filter(None, [simple, others]):
             statement, arguments = _recording(some)
@@ -102,6 +111,34 @@ class Firing(CallsRoutines):
     def end_overruns(self, grace: float) -> None:
         self.call("end_overruns", "", grace=grace)
 
+    def lease(self, sweep: Sweep, owner: str) -> list[Row]:
+        scopes = sweep.timer_filter.scopes
+        arguments = given(
+            {
+                **_sweep_arguments(sweep),
+                "claim": secrets.randbits(63),
+                "owner": owner,
+                "runner": sweep.lane.runner,
+                "batch_size": sweep.batch_size,
+                "scopes": None if scopes is None else list(scopes),
+                "now": clock.virtual_now,
+            }
+        )
+        statement = select("take_lease", _HELD_SQL, *arguments)
+        try:
+            return _as_rows(self._send([statement], arguments, read=[statement])[statement])
+        except IntegrityError:
+            return []  # another worker has just claimed another timer under one of these keys
+
+    def renew(self, owner: str, claims: list[Claim]) -> dict[int, str]:
+        return dict(self.call("renew", "*", claims=json.dumps(claims))) if claims else {}
+
+    def expired_leases(self) -> list[int]:
+        return [token for (token,) in self.call("expired_leases", "*")]
+
+    def name_connection(self, owner: str) -> None:
+        self.query("SELECT set_config('application_name', %s, false)", [owner])
+
     def _outside_tests(self, statement: str) -> list[str]:
         return [] if self.in_outer_transaction else [statement]
 
@@ -114,11 +151,7 @@ class Firing(CallsRoutines):
         )
         arguments = given(
             {
-                **sweep.lane._asdict(),
-                "run_at": sweep.position[0],
-                "id": sweep.position[1],
-                "wait": sweep.timer_filter.wait_for(sweep.lane.delivery) or None,
-                "due_by": sweep.due_by,
+                **_sweep_arguments(sweep),
                 "resting": sweep.resting or None,
                 "batch_size": sweep.batch_size if sweep.batch_size > 1 else None,
                 "unbatched_events": list(sweep.unbatched_events) or None,
@@ -137,10 +170,7 @@ class Firing(CallsRoutines):
             sweep.ran_dry = True
             return []
         [sweep.position] = answers[claim]
-        rows = [dict(zip(_HELD, held, strict=True)) for held in answers[hold]]
-        for row in rows:
-            row["extras"] = row["extras"] and json.loads(row["extras"])
-        return rows
+        return _as_rows(answers[hold])
 
     def _send(self, statements: list[str], arguments: Row, read: list[str]) -> dict[str, list[Any]]:
         """Send several statements as one message, and return the rows of those in `read`.
@@ -185,17 +215,36 @@ def _message(*statements: str) -> str:
 
 
 def _filter_arguments(timer_filter: TimerFilter) -> Row:
-    scopes, waits = timer_filter.scopes, timer_filter.waits
     return {
-        "scopes": None if scopes is None else list(scopes),
-        "waits": None if waits is None else json.dumps(dict(waits)),
+        "scopes": None if timer_filter.scopes is None else list(timer_filter.scopes),
+        "closed": timer_filter.closed() or None,
         "skip_events": list(timer_filter.skip_events) or None,
         "now": clock.virtual_now,
     }
 
 
+def _sweep_arguments(sweep: Sweep) -> Row:
+    limit = limit_of(delivery := sweep.lane.delivery)
+    return {
+        "queue": sweep.lane.queue,
+        "delivery": delivery,
+        "run_at": sweep.position[0],
+        "id": sweep.position[1],
+        "wait": sweep.timer_filter.wait_for(delivery) or None,
+        "due_by": sweep.due_by,
+        "limit": limit and json.dumps(limit),
+    }
+
+
+def _as_rows(held: list[Any]) -> list[Row]:
+    rows = [dict(zip(_HELD, values, strict=True)) for values in held]
+    for row in rows:
+        row["extras"] = row["extras"] and json.loads(row["extras"])
+    return rows
+
+
 def _is_simply_delivered(claim: Claim, result: AttemptResult) -> bool:
-    return result.state == "delivered" and claim.chain_id is None
+    return result.state == "delivered" and claim.chain_id is None and result.returned is None
 
 
 def _recording(endings: list[tuple[Claim, AttemptResult]], read: bool = True) -> tuple[str, Row]:
@@ -204,7 +253,8 @@ def _recording(endings: list[tuple[Claim, AttemptResult]], read: bool = True) ->
         routine, columns = "record_delivered", "*"
         # Many times quicker than psycopg's own spelling of a list.
         ids = "{" + ",".join([str(claim.job_id) for claim, _ in endings]) + "}"
-        arguments: Row = {"ids": ids, "token": endings[0][0].token}
+        tokens = "{" + ",".join({str(claim.token) for claim, _ in endings}) + "}"
+        arguments: Row = {"ids": ids, "tokens": tokens}
     else:
         routine, columns = "record", _RECORDED_SQL
         results = [claim._asdict() | result._asdict() for claim, result in endings]

@@ -45,9 +45,8 @@ _INSTALLED = r"""
 
 @cache
 def source() -> str:
-    text = "".join(
-        (files(__package__) / name).read_text("utf-8") for name in ("scheduling.sql", "firing.sql")
-    )
+    names = "scheduling.sql", "firing.sql", "limits.sql", "leases.sql"
+    text = "".join((files(__package__) / name).read_text("utf-8") for name in names)
     for word, value in _WORDS.items():
         text = text.replace(f"${word}", str(value))
     return text

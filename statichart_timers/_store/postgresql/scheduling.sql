@@ -9,7 +9,7 @@ LANGUAGE sql SECURITY DEFINER RETURN nextval('statichart_timers_timerjob_id_seq'
 
 CREATE FUNCTION statichart_timers_insert(
     p_scope text, p_ordinal bigint, p_send_id text, p_event text, p_queue text, p_delivery text,
-    p_delay_ms bigint, p_id_from_author boolean, p_kind text, p_payload bytea,
+    p_delay_ms bigint, p_id_from_author boolean, p_kind text, p_runner text, p_payload bytea,
     p_timeout float8 = NULL, p_now timestamptz = NULL, OUT new_id bigint, OUT now_utc timestamp
 ) LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
@@ -20,9 +20,9 @@ BEGIN
     -- ON CONFLICT alone would wait for whoever is updating the stored timer, a delivery included.
     INSERT INTO statichart_timers_timerjob (
         scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author, kind,
-        payload, created_at, due_at, run_at)
+        runner, payload, created_at, due_at, run_at)
     SELECT p_scope, p_ordinal, p_send_id, p_event, p_queue, p_delivery, p_timeout, p_delay_ms,
-        p_id_from_author, p_kind, p_payload, v_now, v_due, v_due
+        p_id_from_author, p_kind, p_runner, p_payload, v_now, v_due, v_due
     WHERE NOT EXISTS (
         SELECT FROM statichart_timers_timerjob WHERE scope = p_scope AND ordinal = p_ordinal)
     ON CONFLICT (scope, ordinal) DO NOTHING
@@ -36,10 +36,10 @@ RETURNS SETOF bigint LANGUAGE plpgsql $INDEXES_ONLY AS $$
 BEGIN
     RETURN QUERY INSERT INTO statichart_timers_timerjob (
         scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author, kind,
-        payload, id, created_at, due_at, run_at)
+        runner, payload, id, created_at, due_at, run_at)
     SELECT t ->> 0, (t ->> 1)::bigint, t ->> 2, t ->> 3, t ->> 4, t ->> 5, (t ->> 6)::float8,
-        (t ->> 7)::bigint, (t ->> 8)::boolean, t ->> 9, decode(t ->> 10, 'hex'), (t ->> 11)::bigint,
-        p_now, due_at, due_at
+        (t ->> 7)::bigint, (t ->> 8)::boolean, t ->> 9, t ->> 10, decode(t ->> 11, 'hex'),
+        (t ->> 12)::bigint, p_now, due_at, due_at
     FROM jsonb_array_elements(p_timers) AS t,
         LATERAL (SELECT p_now + (t ->> 7)::bigint * interval '1 millisecond' AS due_at) AS due
     WHERE NOT EXISTS (  -- for the reason above
@@ -141,7 +141,7 @@ END $$;
 -- Each of `p_timers` is the fields of an `Arming`. `job` is set if exactly one was armed.
 CREATE FUNCTION statichart_timers_arm(
     p_timers jsonb, p_send_id text, p_event text, p_queue text, p_delivery text, p_delay_ms bigint,
-    p_kind text, p_payload bytea, p_timeout float8 = NULL, p_once boolean = false,
+    p_kind text, p_runner text, p_payload bytea, p_timeout float8 = NULL, p_once boolean = false,
     p_now timestamptz = NULL,
     OUT armed_ids bigint[], OUT cancelled_ids bigint[], OUT job statichart_timers_timerjob
 ) LANGUAGE plpgsql $INDEXES_ONLY AS $$
@@ -161,10 +161,10 @@ BEGIN
     WITH armed AS (
         INSERT INTO statichart_timers_timerjob AS stored (
             id, scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author,
-            kind, payload, created_at, due_at, run_at, extras, chain_id)
+            kind, runner, payload, created_at, due_at, run_at, extras, chain_id)
         SELECT id, scope, $MAX_CALLER_ORDINAL + id, p_send_id, p_event, p_queue, p_delivery,
             p_timeout, greatest(0, ceil(extract(epoch FROM due_at - v_now) * 1000)), true, p_kind,
-            payload, v_now, due_at, due_at, extras,
+            p_runner, payload, v_now, due_at, due_at, extras,
             CASE WHEN extras ? 'series' THEN $MAX_CALLER_ORDINAL + id END
         FROM (
             SELECT statichart_timers_next_id() AS id, timer ->> 0 AS scope,
@@ -175,7 +175,7 @@ BEGIN
         ON CONFLICT (scope, send_id)
             WHERE ordinal > $MAX_CALLER_ORDINAL AND attempted_at IS NULL AND finished_at IS NULL
         DO UPDATE SET event = p_event, queue = p_queue, delivery = p_delivery, timeout = p_timeout,
-            kind = p_kind, delay_ms = excluded.delay_ms, payload = excluded.payload,
+            kind = p_kind, runner = p_runner, delay_ms = excluded.delay_ms, payload = excluded.payload,
             due_at = excluded.due_at, run_at = excluded.due_at, extras = excluded.extras,
             chain_id = excluded.chain_id,
             state = CASE stored.state WHEN 'suspended' THEN 'suspended' ELSE 'scheduled' END,

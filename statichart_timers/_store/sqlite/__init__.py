@@ -5,8 +5,9 @@ partial index only when a statement repeats its condition to the letter.
 """
 
 from .firing import Firing
+from .leases import Leases
 from .scheduling import Scheduling
 
 
-class SQLiteStore(Scheduling, Firing):
+class SQLiteStore(Scheduling, Firing, Leases):
     pass

@@ -28,6 +28,11 @@ class WritesRows(Store):
         [(now,)] = self.query("SELECT strftime(%s, 'now')", ["%Y-%m-%d %H:%M:%f"])
         return from_text(now)
 
+    def _path(self) -> str:
+        """The database's file. It is empty for one in memory."""
+        [(path,)] = self.query("SELECT file FROM pragma_database_list WHERE name = 'main'")
+        return str(path)
+
     def _atomic(self) -> AbstractContextManager[None]:
         return transaction.atomic(self.connection.alias, savepoint=False)
 

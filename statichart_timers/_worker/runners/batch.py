@@ -55,9 +55,9 @@ def deliver_batch(deliverer: Deliverer, jobs: list[TimerJob], sizes: BatchSizes)
         first = group[0]
         if not backends.joins_batches(first):
             sizes.unbatch(first.event)
-            attempts += [Attempt(job, results.RUN_ALONE) for job in group]
+            attempts += [Attempt(job, results.RUN_ALONE, never_started=True) for job in group]
         elif is_over:
-            attempts += [Attempt(job, results.HANDED_BACK) for job in group]
+            attempts += [Attempt(job, results.HANDED_BACK, never_started=True) for job in group]
         else:
             # An earlier member may have cancelled this one since it was claimed.
             first.superseded = store.start_next_delivery(

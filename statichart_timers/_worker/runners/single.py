@@ -1,16 +1,18 @@
 """Running a delivery in the timer's transaction, and turning whatever it does into a result."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
-from ..._core.delivery import keeps_writes
+from ..._core.delivery import PutBack, keeps_writes
 from ..._core.log import logger
 from ..._core.states import COMMITTED, READY
 from ..._store.base import AttemptResult, Store
 from ..._store.transaction import AttemptTransaction, Callback, is_lock_conflict
-from ...models import TimerJob
-from .. import backends, follow_ups, reporting, results
+from ...models import TimerJob, _tenancy
+from .. import backends, follow_ups, rates, reporting, results
 from ..seats import Seat
 from ..time_limit import TimeLimit
 
@@ -24,6 +26,10 @@ class Attempt:
     #: What runs after the commit, such as the delivery's `on_commit` callbacks.
     callbacks: list[Callback] = field(default_factory=list)
     met_lock: bool = False  # its batch had to give way
+    never_started: bool = False  # so it does not count towards a `RATE`
+    # These two are for a long function, whose end may take several tries to record.
+    is_recorded: bool = False
+    was_dropped: bool = False
     ended_at: float = field(default_factory=time.monotonic)
 
     @property
@@ -55,6 +61,8 @@ class Deliverer:
         """Deliver a timer through its backend's `deliver`. This never raises."""
         if job.superseded:
             return Attempt(job, results.CANCELLED)
+        if (runner := backends.runner(job)) != job.runner:
+            return Attempt(job, results.RUN_ALONE._replace(runner=runner), never_started=True)
         [attempt] = self._run([job], lambda: [backends.deliver(job)])
         return attempt
 
@@ -64,14 +72,28 @@ class Deliverer:
 
     def _run(self, jobs: list[TimerJob], deliver: Callable[[], list[object]]) -> list[Attempt]:
         if not self.seat.start(jobs[0].event):
-            return [Attempt(job, results.RUN_ALONE) for job in jobs]
+            return [Attempt(job, results.RUN_ALONE, never_started=True) for job in jobs]
+        if rates.is_too_late(jobs[0], "claimed"):
+            return [
+                Attempt(
+                    job,
+                    results.HANDED_BACK if job.in_batch else results.RUN_ALONE,
+                    never_started=True,
+                )
+                for job in jobs
+            ]
         try:
             with self.limit.of(jobs[0].timeout):
                 # First, so that a rule that cannot be read fails the attempt before any effect.
                 successors = [follow_ups.successor(job) for job in jobs]
                 answers = deliver()
             attempts = [
-                Attempt(job, results.answered(job, answer, successor), keeps_writes(answer))
+                Attempt(
+                    job,
+                    results.answered(job, answer, successor),
+                    keeps_writes(answer),
+                    never_started=isinstance(answer, PutBack),
+                )
                 for job, answer, successor in zip(jobs, answers, successors, strict=True)
             ]
             if any(attempt.keeps_writes for attempt in attempts):
@@ -96,3 +118,20 @@ def _after_error(jobs: list[TimerJob], error: BaseException) -> list[Attempt]:
         *(type(error).__name__, len(jobs), job),
     )
     return [Attempt(job, results.RUN_ALONE, met_lock=met_lock) for job in jobs]
+
+
+def after_commit(attempt: Attempt, transaction: AttemptTransaction, limit: TimeLimit) -> None:
+    """Run the `on_commit` callbacks here, since Django drops those after one that raises."""
+    if attempt.is_quiet:
+        return
+    job = attempt.job
+    waiting = deque[Callback]([*attempt.callbacks, partial(reporting.report, job, attempt.error)])
+    while waiting:
+        callback = waiting.popleft()
+        try:
+            with limit.of(job.timeout), _tenancy.current.entered(job.scope, job._state.db or ""):
+                callback()
+        except BaseException as error:
+            reporting.report_error(job, error, "A callback failed after %s was %s.", job, job.state)
+        # Inside a test's transaction, a callback's own callbacks would wait for ever.
+        waiting += transaction.take_callbacks()

@@ -113,6 +113,7 @@ class Family(Timers):
                 "invocation",
                 function.name,
                 invocation.send_id,
+                function=function,
                 after="0s",
                 data=data,
                 caller_context=self.caller_context,

@@ -4,6 +4,7 @@ An invoked function has a scope of its own, `shop.order:42#<visit>`, so that it 
 the row's timers. That starts as the row's does, so a renamed model or tenant takes it along.
 """
 
+from functools import partial
 from typing import Any
 
 from statichart_timers import (
@@ -20,15 +21,15 @@ from statichart_timers import (
 from statichart_timers.models import TimerHost
 
 from ..._internals import (
+    Call,
     FunctionKind,
     HandlerKind,
-    call_handler,
     find_function,
-    hand_over,
+    logger,
+    refusal,
     register_kind,
     row_of,
 )
-from .._errors import ChartError
 from .._storage.chart_data import read_data
 from .messages import DONE, FAILED, Route, post
 
@@ -63,18 +64,24 @@ class InvocationKind(FunctionKind):
     def deliver(
         self, scope: str, effect: SendDelayed, failure: Failure | None, database: str
     ) -> Delivered | Discarded | Snooze:
+        if failure is None:
+            return self.call_unlocked(scope, effect, database)
         row_scope, visit = split_invocation_scope(scope)
-        event = fired_event(row_scope, effect)
+        row = row_of(row_scope, database, TimerHost).first()
+        if refused := _refusal(row, visit):
+            return refused
+        _fail(row, visit, fired_event(row_scope, effect), failure)
+        return Delivered()
 
-        def receive(row: Any) -> object:
-            if read_data(row.timer_scope, row.chart_data).machine.invocation(visit) is None:
-                return Discarded("superseded")
-            if failure is None:
-                return _run(row, visit, event)
-            _fail(row, visit, event, failure)
-            return Delivered()
-
-        return hand_over(row_of(row_scope, database, TimerHost).first(), receive)
+    def prepare(
+        self, scope: str, effect: SendDelayed, database: str
+    ) -> Call | Delivered | Discarded | Snooze:
+        row_scope, visit = split_invocation_scope(scope)
+        row, event = row_of(row_scope, database, TimerHost).first(), fired_event(row_scope, effect)
+        if refused := _refusal(row, visit):
+            return refused
+        function = partial(find_function(event.name), row._chart_owner_row(), event)  # type: ignore[union-attr]
+        return Call(function, then=partial(_post_outcome, row, visit, event, current_timer()))
 
     def has_failure_step(self, scope: str, event: str) -> bool:
         return True  # the machine is told
@@ -83,18 +90,24 @@ class InvocationKind(FunctionKind):
         return split_invocation_scope(scope)[0]
 
 
-def _run(row: Any, visit: str, event: Event) -> object:
-    answer = call_handler(find_function(event.name), row._chart_owner_row(), event)
-    if isinstance(answer, Discarded):  # the state must not wait for ever
-        job = current_timer()
-        _fail(row, visit, event, Failure("Discarded", answer.status, job.attempts if job else 1))
-    elif not isinstance(answer, Snooze):
-        data = {"data": None if isinstance(answer, Delivered) else answer}
+def _refusal(row: Any, visit: str) -> Delivered | Discarded | Snooze | None:
+    if refused := refusal(row):
+        return refused
+    is_awaited = read_data(row.timer_scope, row.chart_data).machine.invocation(visit) is not None
+    return None if is_awaited else Discarded("superseded")
+
+
+def _post_outcome(row: Any, visit: str, event: Event, job: Any, returned: object) -> None:
+    if isinstance(returned, Discarded):  # the state must not wait for ever
+        _fail(row, visit, event, Failure("Discarded", returned.status, job.attempts if job else 1))
+    elif not isinstance(returned, Snooze):
+        route = Route(visit=visit, is_last=True)
+        data = None if isinstance(returned, Delivered) else returned
         try:
-            post(row, DONE, Route(visit=visit, is_last=True), (), data, event.caller_context)
-        except InvalidTimer as error:
-            raise ChartError(f"The result of {event.name!r} cannot be stored: {error}") from None
-    return answer
+            post(row, DONE, route, (), {"data": data}, event.caller_context)
+        except InvalidTimer as error:  # it has run, and must not run again
+            logger.warning("The machine gets None as the result of %s: %s", job, error)
+            post(row, DONE, route, (), {"data": None}, event.caller_context)
 
 
 def _fail(row: Any, visit: str, event: Event, failure: Failure) -> None:
