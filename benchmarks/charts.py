@@ -1,6 +1,6 @@
 """How much of Python's time does a step of a chart take, here and in release 1.1.0?
 
-    python -m benchmarks.charts [--steps 50] [--rounds 20]
+    python -m benchmarks.charts [--steps 20] [--rounds 20]
 
 It starts a PostgreSQL of its own, and takes 1.1.0 from the git history. A step is one `send`, with
 its transaction and its queries. The figures are CPU time, so they leave the server's work out. It
@@ -9,12 +9,15 @@ exits with 1 if a target is missed.
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from subprocess import PIPE
 
 ROOT = Path(__file__).parent.parent
 RELEASE = "15e0419"  # 1.1.0
@@ -67,8 +70,8 @@ CHARTS = {
 }
 
 
-def measure(database, folder, steps, rounds):
-    """The milliseconds of a step of each chart, in the best round, for the release on the path."""
+def serve(database, folder, steps):
+    """For each chart's name that it reads, print the milliseconds of a step."""
     import django
     from django.conf import settings
     from django.core.management import call_command
@@ -93,55 +96,70 @@ def measure(database, folder, steps, rounds):
 
     with connection.schema_editor() as editor:
         editor.create_model(Order)
-    charts, orders, results = {}, {}, {}
-    for number, (name, (make, _)) in enumerate(CHARTS.items()):
-        if isinstance(chart := make(), str):
-            (path := Path(folder, f"{number}.scxml")).write_text(chart)
-            chart = path
-        Order.chart = charts[name] = chart
-        orders[name] = Order.objects.create()
-    for _ in range(rounds):  # outermost, so that a busy moment spoils only one round of each
-        for name, (_, share) in CHARTS.items():
-            if results.get(name, 0) < 250:  # or else once is enough
-                Order.chart, count = charts[name], int(steps * share) or 1
-                began = time.process_time()
-                for _ in range(count):
-                    assert orders[name].send("go")
-                taken = (time.process_time() - began) / count * 1000
-                results[name] = min(taken, results.get(name, taken))
-    return results
+    charts, orders = {}, {}
+    for name in map(str.strip, sys.stdin):
+        make, share = CHARTS[name]
+        if name not in charts:
+            if isinstance(chart := make(), str):
+                (path := Path(folder, f"{name}.scxml")).write_text(chart)
+                chart = path
+            Order.chart = charts[name] = chart
+            orders[name] = Order.objects.create()
+        Order.chart, count = charts[name], int(steps * share) or 1
+        began = time.process_time()
+        for _ in range(count):
+            assert orders[name].send("go")
+        print((time.process_time() - began) / count * 1000, flush=True)
 
 
-def in_process(package_folder, **arguments):
-    command = [sys.executable, "-P", __file__, "--measure", json.dumps(arguments)]
+@contextmanager
+def release_in(package_folder, **arguments):
+    """Gives a function that measures one round, in a process that has this release."""
+    from tests.support.servers import PostgreSQL
+
     environment = os.environ | {"PYTHONPATH": str(package_folder)}
     environment.pop("DJANGO_SETTINGS_MODULE", None)
-    return json.loads(subprocess.check_output(command, env=environment))
+    with PostgreSQL(durable=False) as server:
+        database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", **server.address}
+        given = json.dumps({"database": database, **arguments})
+        command = [sys.executable, "-P", __file__, "--serve", given]
+        with subprocess.Popen(
+            command, env=environment, stdin=PIPE, stdout=PIPE, text=True
+        ) as child:
+
+            def measure(name):
+                print(name, file=child.stdin, flush=True)
+                return float(child.stdout.readline())
+
+            yield measure
+
+
+def compare(names, steps, rounds):
+    """The best round of each chart, in 1.1.0 and now. They take turns, to meet the same load."""
+    before, now = {}, {}
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        with (
+            release_in(folder, folder=folder, steps=steps) as old,
+            release_in(ROOT, folder=folder, steps=steps) as new,
+        ):
+            for name in names * rounds:
+                for measure, best in (old, before), (new, now):
+                    if best.get(name, 0) < 50:  # or else once is enough
+                        best[name] = min(measure(name), best.get(name, math.inf))
+    return before, now
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--steps", type=int, default=50)
+    parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--measure", help=argparse.SUPPRESS)
-    size = vars(parser.parse_args())
-    if arguments := size.pop("measure"):
-        print(json.dumps(measure(**json.loads(arguments))))
-        return 0
-    from tests.support.servers import PostgreSQL
-
-    results = []
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(
-            ["git", "archive", RELEASE, "statichart_timers"], cwd=ROOT
-        )
-        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        for package_folder in folder, ROOT:
-            with PostgreSQL(durable=False) as server:
-                database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres"}
-                database |= server.address
-                results.append(in_process(package_folder, database=database, folder=folder, **size))
-    before, now = results
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.serve:
+        return serve(**json.loads(options.serve))
+    before, now = compare(list(CHARTS), options.steps, options.rounds)
     print(f"{'ms of CPU for a step':24}{'1.1.0':>10}{'now':>10}{'ratio':>8}")
     for name in CHARTS:
         print(f"{name:24}{before[name]:10.2f}{now[name]:10.2f}{now[name] / before[name]:8.3f}")

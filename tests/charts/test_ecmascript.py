@@ -11,6 +11,7 @@ import pytest
 from statichart_timers import timer_function
 from statichart_timers.contrib.statemachine import ChartError
 from tests.apps.charts.models import Run
+from tests.support.waiting import wait_until
 
 DATA = """<data id="i" expr="2"/><data id="items" expr="[1, 2]"/><data id="done" expr="false"/>
     <data id="got"/>"""
@@ -160,6 +161,7 @@ def test_a_value_that_cannot_be_stored_is_named(script, message, load):
         ("/(a+)+$/.test('a'.repeat(50) + 'b')", r"limit of 0\.2 s"),
         ("throw { toString() { for (;;) {} } }", r"limit of 0\.2 s"),
         ("got = { get x() { for (;;) {} } }", r"limit of 0\.2 s"),
+        ("for (const all = Array(2e6); ; ) all.reverse()", r"limit of 0\.2 s"),
         ("(function f() { f() })()", "endless recursion"),
         ("for (let all = []; ; ) all.push(new ArrayBuffer(1e6))", "limit of 64 MiB"),
         ("got = 'x'.repeat(2 ** 27) + i", "limit of 64 MiB"),
@@ -171,7 +173,7 @@ def test_a_script_that_runs_away_is_stopped_and_the_row_stays(script, message, l
     seconds = "statichart_timers.contrib.statemachine._interpreter.ecmascript.MOST_SECONDS"
     row = load(on("go", f'<send event="t" delay="1s"/>{code(f"i = 3; {script}")}'))
     before = row.chart_data
-    monkeypatch.setattr(seconds, 0.2 if "0" in message and "64" not in message else 5)
+    monkeypatch.setattr(seconds, 0.2 if message.endswith(" s") else 5)
     with pytest.raises(ChartError, match=f"{row.timer_scope}' was stopped at .*{message}"):
         row.send("go")
     assert (Run.objects.get().chart_data, row.timers.all().count()) == (before, 0)
@@ -307,3 +309,13 @@ def test_a_rows_callback_reads_and_sets_variables(load, monkeypatch):
     row = load('<transition event="go" target="b"/>')
     row.send("go")
     assert row.datamodel["got"] == [1, 2, False]
+
+
+def test_a_cluster_runs_the_functions_of_a_script_after_a_restore(start_cluster, load):
+    tick = '<onentry><send event="tick" delay="10ms"/></onentry>'
+    double = code("i = twice(i)")
+    again = f'<transition event="tick" cond="i &lt; 16" target="a">{double}</transition>'
+    load(f'{tick}{again}<transition event="tick" target="b"/>', script="const twice = n => 2 * n")
+    start_cluster()
+    wait_until(lambda: Run.objects.in_state("b").exists(), timeout=60)
+    assert Run.objects.get().datamodel["i"] == 16

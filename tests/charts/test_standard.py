@@ -104,15 +104,18 @@ def test_an_error_in_the_content_of_a_handler_of_errors_ends_only_that_block(sta
     assert row.active_states == {"c"}
 
 
-def test_a_transition_to_a_history_state_enters_no_state_that_it_has_not_left(start):
+def test_a_transition_to_a_history_state_leaves_the_other_regions_alone(start):
     row = start(
-        f"""{TRACE}<state id="s"><history id="h" type="deep"><transition target="y"/></history>
-        <state id="in"><onentry>{mark("in")}</onentry>
-          <state id="x"><transition event="go" target="h"/></state><state id="y"/></state>
-        </state>"""
+        """<state id="s"><history id="h" type="deep"><transition target="y"/></history>
+        <parallel id="p">
+          <state id="one"><state id="x"><transition event="go" target="h"/></state><state id="y"/>
+          </state><state id="two" initial="w"><state id="v"/>
+            <state id="w"><transition event="move" target="v"/></state></state>
+        </parallel></state>"""
     )
+    row.send("move")
     row.send("go")
-    assert (row.active_states, row.datamodel["trace"]) == ({"s", "in", "y"}, ["in"])
+    assert row.active_states == {"s", "p", "one", "y", "two", "v"}
 
 
 def test_a_state_without_an_id_keeps_the_one_of_its_place_through_an_edit(start):

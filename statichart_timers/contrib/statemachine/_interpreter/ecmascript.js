@@ -15,7 +15,7 @@
   const places = new Map(); // the other way round, and for their prototypes too
   const compiled = new Map();
   const loops = [];
-  let now;
+  let now, deadline;
 
   // The environment.
 
@@ -39,7 +39,8 @@
   Clock.now = () => now;
   global.Date = Date.prototype.constructor = Clock;
 
-  // The time limit cannot interrupt these methods, and an empty array can have any length.
+  // The time limit cannot interrupt these methods, and an empty array can have any length. The
+  // engine also looks at its clock only every few thousand calls, however long each one takes.
   const UNINTERRUPTIBLE = `concat copyWithin fill flat flatMap join reverse shift slice sort splice
     toLocaleString unshift`;
   for (const name of UNINTERRUPTIBLE.split(/\s+/)) {
@@ -47,6 +48,7 @@
     Array.prototype[name] = function (...values) {
       const isHuge = (each) => typeof each === "object" && each?.length > 2 ** 22;
       if (isHuge(this) || values.some(isHuge)) throw new InternalError("out of memory");
+      if (this?.length > 10000 && Date.now() > deadline) throw new InternalError("interrupted");
       return Reflect.apply(method, this, values);
     };
   }
@@ -273,6 +275,7 @@
       try {
         const [news, operation, values] = JSON.parse(request);
         now = news.now;
+        deadline = Date.now() + 3000 * news.seconds; // with a margin, as this is not CPU time
         if (news.event) system._event = Object.freeze(read(news.event, []));
         for (const id of news.changed ?? []) active.delete(id) || active.add(id);
         return JSON.stringify(["done", operations[operation](...values)]);

@@ -178,7 +178,7 @@ class EcmascriptDatamodel(Datamodel):
 
     def _news(self) -> dict[str, Any]:
         """The time, and what else has changed outside the engine since the last call."""
-        news: dict[str, Any] = {"now": round(time.time() * 1000)}
+        news: dict[str, Any] = {"now": round(time.time() * 1000), "seconds": self._seconds_left}
         if self.event and self.event is not self._seen_event:
             news["event"], self._seen_event = _Writer()(_system_event(self.event)), self.event
         if (states := tuple(self._interpreter.configuration)) != self._seen_states:

@@ -145,16 +145,14 @@ class EntrySet:
         self, state: State, ancestor: State | None, transition: Transition
     ) -> None:
         for each in state.proper_ancestors(ancestor):
-            # The standard would enter an active state again, on the way from a history state.
-            if each in self._staying:
-                break
             if each not in self._states:
                 self._add(each, transition)
                 self._add_regions(each, transition)
 
     def _add_regions(self, state: State, transition: Transition) -> None:
         for region in state.children if state.kind == "parallel" else ():
-            if region not in self._reached:
+            # On the way from a history state, the standard would give an active region two states.
+            if region not in self._reached and region not in self._staying:
                 self.add_descendant_states_to_enter(region, transition)
 
     def _add(self, state: State, transition: Transition) -> None:
