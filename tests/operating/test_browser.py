@@ -140,7 +140,8 @@ def test_markup_stays_text_on_every_page(shop):
 
         for selector in ("#timers-errors", "#result_list", "#changelist-filter"):
             shows_it_as_text(selector)
-        page.locator("#result_list tbody th a").first.click()
+        # Not just the first row: the cluster may have stored a newer timer.
+        page.locator("#result_list tbody tr", has_text=MARKUP).locator("th a").first.click()
         for selector in ("#timers-diagnosis", "#timers-traceback", "#timers-host"):
             shows_it_as_text(selector)
         expect(page.locator("#timers-data")).to_contain_text("<img src=x")

@@ -90,28 +90,36 @@ def bulk_update(
     if not issubclass(self.model, TimedFSM):
         return _bulk_update(self, objs, fields, batch_size)
     objs, fields, rows = list(objs), list(fields or ()), _all_rows(self)
-    if not _has_timers(self.model, fields):
+    if not (objs and _has_timers(self.model, fields)):
         return _bulk_update(self, objs, fields, batch_size)
+    outside = _in_bulk_update.set(self.model)
+    try:
+        with transaction.atomic(rows.db):
+            count = sum(
+                _bulk_update_chunk(self, chunk, fields, batch_size)
+                for chunk in batches(objs, CHUNK)
+            )
+    finally:
+        _in_bulk_update.reset(outside)
+    for each in objs:
+        each._fsm_remember(_rows.loaded_values(each, fields))
+    return count
+
+
+def _bulk_update_chunk(
+    queryset: QuerySet[Any], objs: list[Any], fields: list[str], batch_size: Any
+) -> int:
+    rows = _all_rows(queryset)
     by_key = {rows.model._meta.pk.to_python(each.pk): each for each in objs}
 
     def refuse_stale(stored: _rows.Stored) -> None:
         if stored.pk in by_key:
             by_key[stored.pk]._fsm_refuse_if_stale(stored, fields)
 
-    with transaction.atomic(rows.db):
-        chunks = [(keys, _read_before(rows, keys, refuse_stale)) for keys in batches(by_key, CHUNK)]
-        outside = _in_bulk_update.set(self.model)
-        try:
-            count = _bulk_update(self, objs, fields, batch_size)
-        finally:
-            _in_bulk_update.reset(outside)
-        written: dict[Any, Values] = {}
-        for keys, before in chunks:
-            moved = {key: by_key[key]._fsm_transitioned.intersection(fields) for key in keys}
-            written |= _follow(rows, keys, before, moved)
-    for key, each in by_key.items():
-        values = _rows.loaded_values(each, fields)
-        each._fsm_remember({name: written.get(key, values)[name] for name in values})
+    before = _read_before(rows, list(by_key), refuse_stale)
+    count = _bulk_update(queryset, objs, fields, batch_size)
+    moved = {key: each._fsm_transitioned.intersection(fields) for key, each in by_key.items()}
+    _follow(rows, list(by_key), before, moved)
     return count
 
 
@@ -237,9 +245,8 @@ def _follow(
     keys: list[Any],
     before: _Before,
     transitioned: Mapping[Any, Collection[str]] = {},
-) -> dict[Any, Values]:
-    """Arm and cancel the timers of the rows with these keys. Return their values as stored."""
-    written = {}
+) -> None:
+    """Arm and cancel the timers of the rows with these keys."""
     for owners in _owners(rows, keys):
         model, machine = owners.model, machine_of(owners.model)
         whole = machine.has_functions or _asks_the_row(model)
@@ -255,9 +262,7 @@ def _follow(
                 old = {**old, **{name: own_state(name, old[name]) for name in machine.fields}}
             moved = transitioned.get(pk, ())
             changes.append(_arming.Change(machine, scope, row, old, after, moved, stored))
-            written[pk] = after
         _carry_out(timers, changes)
-    return written
 
 
 def _asks_the_row(model: Any) -> bool:

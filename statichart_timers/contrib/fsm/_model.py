@@ -145,7 +145,8 @@ class TimedFSM(_rows.TimedRow):
         # A copy, since a `JSONField` is edited in place.
         values = {k: deepcopy(v) if isinstance(v, dict | list) else v for k, v in values.items()}
         self._fsm_seen = {**self._fsm_seen, **values}
-        self._fsm_transitioned = self._fsm_transitioned.difference(values)
+        if self._fsm_transitioned:
+            self._fsm_transitioned = self._fsm_transitioned.difference(values)
 
     def _fsm_refuse_if_stale(self, stored: _rows.Stored, fields: Collection[str] | None) -> None:
         machine = machine_of(type(self))
