@@ -112,6 +112,8 @@ class TimerClock:
             heads = store.upcoming(TimerFilter(), (target - self._utc).total_seconds())
             if not heads:
                 return
+            due = [each.lane for each in heads if each.seconds <= 0]
+            heads = [each for each in heads if not any(lane.outranks(each.lane) for lane in due)]
             head = min(heads, key=lambda each: (each.seconds, each.position[1]))
             if head.seconds > 0:
                 # Then look again, since a `RATE` may be what it waits for.

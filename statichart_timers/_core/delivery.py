@@ -123,6 +123,10 @@ class DeliveryBackend(ABC):
         """
         raise NotImplementedError(f"{type(self).__name__} has no deliver_failure().")
 
+    def _caller_context(self) -> object:
+        """What a task stores as its `caller_context`, since its caller cannot give one."""
+        return None
+
     def _takes_batches(self, scope: str, event: str, database: str) -> bool:
         """Whether it has a `_deliver_together` for the timers of this event and model."""
         return False

@@ -22,6 +22,10 @@ class Kind:
     name = ""
     #: What the model of its row has to be a subclass of.
     row_class: type = Model
+    #: Whether a lost worker costs it no attempt at first, even if it ran in a transaction.
+    is_spared_losses = False
+    #: Whether it has a `report`.
+    reports = False
 
     # How it runs. `ModelDelivery` passes its own calls on to the last four.
 
@@ -54,6 +58,13 @@ class Kind:
 
     def has_failure_step(self, scope: str, event: str) -> bool:
         return False
+
+    def result_after(self, job: TimerJob, error: BaseException) -> bytes | None:
+        """What to keep as its `stored_result` after a failed attempt. This must not raise."""
+        return None
+
+    def report(self, job: TimerJob, error: BaseException | None) -> None:
+        """Tell whoever listens of an attempt that has been recorded."""
 
     # How it is shown and checked.
 

@@ -99,6 +99,11 @@ class Lane(NamedTuple):
     queue: str
     delivery: str
     runner: str
+    rank: int
+
+    def outranks(self, other: "Lane") -> bool:
+        """Whether both hold tasks of one queue, and this one's have the higher priority."""
+        return self.queue == other.queue and self.rank > other.rank > 0
 
 
 class Upcoming(NamedTuple):
@@ -150,7 +155,7 @@ class AttemptResult(NamedTuple):
     error: str | None = None  # None keeps `last_error`
     dismiss: bool = False  # its follow-up is a failure step
     follow_up: FollowUp | None = None
-    returned: bytes | None = None  # a function's result, packed
+    returned: bytes | None = None  # a function's result, packed; None keeps what is stored
     runner: str | None = None  # the one that it needs, if it was claimed for another
     was_lost: bool = False  # with its worker, which counts in `losses`
 

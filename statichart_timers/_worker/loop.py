@@ -48,6 +48,10 @@ def cluster_filter(queues: Sequence[str] | None) -> TimerFilter:
     return TimerFilter(queues=queues, waits={"": 0, **waits} if waits else None)
 
 
+def _turn(lane: Lane) -> Lane | str:
+    return lane.queue if lane.rank else lane
+
+
 class Worker:
     def __init__(
         self,
@@ -67,7 +71,7 @@ class Worker:
         self._was_stopped = self._is_retiring = False
         self._long = LongFunctions(database, threads, lambda: self.is_stopping, self._seat.wake)
         self._last_turn = self._next_whole_look = self._last_retry_of_a_row = 0.0
-        self._last_served: dict[Lane, float] = {}
+        self._last_served: defaultdict[Lane | str, float] = defaultdict(float)
         self._turns: defaultdict[Lane, ScopeFairness] = defaultdict(ScopeFairness)
         self._batch_sizes = BatchSizes()
         # Whoever asks for quiet gets less upkeep too, but still a rescue within seconds.
@@ -194,19 +198,28 @@ class Worker:
     ) -> bool:
         """Sweep each head's lane, first the one that has waited longest for its turn.
 
-        Return whether another look is worthwhile.
+        The tasks of a queue share one turn, the highest priority first. Return whether another
+        look is worthwhile.
         """
-        heads.sort(key=lambda head: (self._last_served.get(head.lane, 0), head.seconds))
+        served, unfinished = self._last_served, list[Lane]()
+        heads.sort(key=lambda h: (served[_turn(h.lane)], -h.lane.rank, served[h.lane], h.seconds))
         share = max(SWEEP / len(heads), _SHORTEST_SWEEP)
         look_at, has_fired = time.monotonic() + SWEEP, False
         for head in heads:
             now = time.monotonic()
             if has_fired and now >= min(look_at, stop_at):
                 break
-            self._last_served[head.lane] = now
+            if any(lane.outranks(head.lane) for lane in unfinished):
+                continue
+            if not self._has_room(head.lane):
+                continue  # the lanes before it took that, so it keeps its place in line
+            served[head.lane] = served[_turn(head.lane)] = now
             resting = self._turns[head.lane].resting
             sweep = Sweep(timer_filter, head.lane, head.position, due_by, resting, SERVER_GRACE)
-            has_fired |= self._sweep(sweep, now + max(min(share, stop_at - now), _LEAD))
+            if self._sweep(sweep, now + max(min(share, stop_at - now), _LEAD)):
+                has_fired = True
+                if not sweep.ran_dry or head.lane.delivery in config().limited:
+                    unfinished.append(head.lane)
         return has_fired
 
     def _sweep(self, sweep: Sweep, stop_at: float) -> bool:

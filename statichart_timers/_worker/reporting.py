@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Callable
 
 from .. import signals
+from .._kinds import kind_of
 from .._payload import envelope
 from .._store.base import AttemptResult
 from ..models import TimerJob
@@ -35,6 +36,7 @@ def report(job: TimerJob, error: BaseException | None = None) -> None:
         send_on_commit(signals.timer_failed, job, error=error, will_retry=will_retry)
     if signal := _SIGNALS.get(job.state):
         send_on_commit(signal, job)
+    kind_of(job).report(job, error)
 
 
 def report_error(job: TimerJob, error: BaseException, message: str, *args: object) -> None:

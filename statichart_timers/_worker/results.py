@@ -10,6 +10,7 @@ from .._core.delivery import Delivered, Discarded, PutBack, RowIsLocked, Skipped
 from .._core.durations import parse_duration, whole_milliseconds
 from .._core.errors import CorruptPayload, WorkerLost
 from .._core.retry import Failure, Retry
+from .._kinds import kind_of
 from .._store import clock
 from .._store.base import AttemptResult, Claim, FollowUp, Row, Store
 from .._store.transaction import Callback
@@ -59,7 +60,7 @@ def raised(job: TimerJob, error: BaseException) -> AttemptResult:
     retry, has_step = backends.policy(job)
     if _has_failed(job, error, retry):
         return _failed(job, error, text, has_step)
-    return AttemptResult("retryable", _backoff_ms(job, retry), error=text)
+    return _after(job, error, AttemptResult("retryable", _backoff_ms(job, retry), error=text))
 
 
 def orphaned(job: TimerJob, error: WorkerLost) -> AttemptResult:
@@ -67,12 +68,12 @@ def orphaned(job: TimerJob, error: WorkerLost) -> AttemptResult:
     if job.in_batch:
         return RUN_ALONE  # any of the members may have killed the worker
     text = f"WorkerLost: {error}"
-    if job.runner and job.losses < FREE_LOSSES:
-        return AttemptResult("available", refund=True, error=text, was_lost=True)
+    if (job.runner or kind_of(job).is_spared_losses) and job.losses < FREE_LOSSES:
+        return _after(job, error, RUN_ALONE._replace(error=text, was_lost=True))
     retry, has_step = backends.policy(job)
     if _has_failed(job, error, retry):
         return _failed(job, error, text, has_step)
-    return AttemptResult("available", error=text)
+    return _after(job, error, AttemptResult("available", error=text))
 
 
 def claim_of(job: TimerJob) -> Claim:
@@ -110,7 +111,12 @@ def _failed(job: TimerJob, error: BaseException, text: str, has_step: bool) -> A
     failure = Failure(type(error).__name__, _storable(_message(error)), job.attempts)
     follow_up = follow_ups.after_failure(job, failure, has_step)
     dismiss = has_step and follow_up is not None
-    return AttemptResult("failed", error=text, dismiss=dismiss, follow_up=follow_up)
+    result = AttemptResult("failed", error=text, dismiss=dismiss, follow_up=follow_up)
+    return _after(job, error, result)
+
+
+def _after(job: TimerJob, error: BaseException, result: AttemptResult) -> AttemptResult:
+    return result._replace(returned=kind_of(job).result_after(job, error))
 
 
 def _wait_for_row_ms(job: TimerJob) -> int:

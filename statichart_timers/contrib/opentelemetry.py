@@ -41,6 +41,9 @@ class TracingMixin(DeliveryBackend):
         with _span([effect], _attributes(scope, effect)) as span:
             return _noted(span, super().deliver(scope, effect))  # type: ignore[safe-super]
 
+    def _caller_context(self) -> object:
+        return trace_context()
+
     async def _adeliver(self, job: TimerJob, effect: SendDelayed) -> Any:
         with _span([effect], _attributes(job.scope, effect)) as span:
             return _noted(span, await super()._adeliver(job, effect))  # type: ignore[misc]

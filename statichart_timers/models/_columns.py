@@ -60,6 +60,8 @@ class TimerColumns(models.Model):
     wait_until = InstantField(null=True)
     # Where it runs: see `_core/states.py`. If the code has changed since, its claim corrects this.
     runner: str = NameField(max_length=8, default="", db_default="")  # type: ignore[assignment]
+    # A task's priority, counted from 1 for the lowest. Any other timer has 0.
+    rank = models.SmallIntegerField(default=0, db_default=0)
     # How often a long function has been lost with its worker since its last checkpoint.
     losses = models.IntegerField(default=0, db_default=0)
     stored_checkpoint = models.BinaryField(null=True)

@@ -94,7 +94,7 @@ class TimerJob(TimerColumns):
         ]
         indexes = [
             models.Index(
-                fields=["queue", "delivery", "runner", "run_at", "id"],
+                fields=["queue", "delivery", "runner", "rank", "run_at", "id"],
                 condition=Q(state__in=READY),
                 name="statichart_timers_ready",
             ),

@@ -31,7 +31,7 @@ _HELD = (
     *("id", "state", "created_at", "due_at", "run_at", "attempts", "attempted_at", "claim"),
     *("suspended_at", "finished_at", "discard_status", "last_error", "superseded", "in_batch"),
     *("resumed_at", "dismissed_at", "key_scope", "chain_id", "extras", "wait_until"),
-    *("losses", "progress", "stored_checkpoint", "stored_result"),
+    *("rank", "losses", "progress", "stored_checkpoint", "stored_result"),
 )
 _RECORDED = (
     *("id", "state", "attempts", "run_at", "finished_at", "discard_status", "last_error"),
@@ -228,6 +228,7 @@ def _sweep_arguments(sweep: Sweep) -> Row:
     return {
         "queue": sweep.lane.queue,
         "delivery": delivery,
+        "rank": sweep.lane.rank or None,
         "run_at": sweep.position[0],
         "id": sweep.position[1],
         "wait": sweep.timer_filter.wait_for(delivery) or None,

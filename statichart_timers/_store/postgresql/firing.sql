@@ -5,7 +5,8 @@
 -- timer's position, and the scope's first timer, its head. The head can be in another lane, unless
 -- its delivery is `p_closed`. Long functions are outside their scope's order, so each is its own head.
 CREATE FUNCTION statichart_timers_next_free(
-    p_queue text, p_delivery text, p_runner text, INOUT at_run_at timestamptz, INOUT at_id bigint,
+    p_queue text, p_delivery text, p_runner text, p_rank int,
+    INOUT at_run_at timestamptz, INOUT at_id bigint,
     p_until timestamptz, p_now timestamptz, p_scopes text[], p_closed text[], p_skip_events text[],
     p_resting text[], OUT head_id bigint, OUT head_xmin xid, OUT may_batch boolean
 ) LANGUAGE plpgsql AS $$
@@ -19,7 +20,7 @@ BEGIN
         SELECT scope, send_id, run_at, id INTO v_scope, v_send_id, at_run_at, at_id
         FROM statichart_timers_timerjob
         WHERE state IN $READY AND queue = p_queue AND delivery = p_delivery AND runner = p_runner
-            AND (run_at, id) >= (at_run_at, at_id) AND run_at <= p_until
+            AND rank = p_rank AND (run_at, id) >= (at_run_at, at_id) AND run_at <= p_until
             AND (wait_until IS NULL OR wait_until <= p_now) AND event <> ALL (p_skip_events)
             AND scope <> ALL (p_resting) AND scope <> ALL (blocked)
             AND (p_scopes IS NULL OR scope = ANY (p_scopes))
@@ -59,7 +60,8 @@ CREATE FUNCTION statichart_timers_upcoming(
     p_closed text[] = '{}', p_limits jsonb = NULL, p_skip_events text[] = '{}',
     p_newer_than float8 = NULL, p_now timestamptz = NULL
 ) RETURNS TABLE (
-    lane_queue text, lane_delivery text, lane_runner text, seconds float8, at_run_at text, at_id bigint
+    lane_queue text, lane_delivery text, lane_runner text, lane_rank int,
+    seconds float8, at_run_at text, at_id bigint
 ) LANGUAGE plpgsql $INDEXES_ONLY AS $$
 DECLARE
     v_now timestamptz := coalesce(p_now, statement_timestamp());
@@ -73,12 +75,15 @@ BEGIN
     lane_queue := '';
     lane_delivery := '';
     lane_runner := '';
+    lane_rank := 0;
     LOOP
         -- Hop through the index from one lane to the next.
-        SELECT queue, delivery, runner, run_at INTO lane_queue, lane_delivery, lane_runner, v_first
+        SELECT queue, delivery, runner, rank, run_at
+        INTO lane_queue, lane_delivery, lane_runner, lane_rank, v_first
         FROM statichart_timers_timerjob
-        WHERE state IN $READY AND (queue, delivery, runner) > (lane_queue, lane_delivery, lane_runner)
-        ORDER BY queue, delivery, runner, run_at, id LIMIT 1;
+        WHERE state IN $READY
+            AND (queue, delivery, runner, rank) > (lane_queue, lane_delivery, lane_runner, lane_rank)
+        ORDER BY queue, delivery, runner, rank, run_at, id LIMIT 1;
         EXIT WHEN NOT FOUND;
         v_wait := CASE WHEN p_waits IS NULL THEN 0
             ELSE coalesce(p_waits ->> lane_delivery, p_waits ->> '')::float8 END * interval '1 second';
@@ -93,7 +98,7 @@ BEGIN
             FROM statichart_timers_room(lane_delivery, p_limits -> lane_delivery, v_now);
             CONTINUE WHEN v_room_at > v_until + v_wait;
         END IF;
-        free := statichart_timers_next_free(lane_queue, lane_delivery, lane_runner,
+        free := statichart_timers_next_free(lane_queue, lane_delivery, lane_runner, lane_rank,
             greatest(v_first, v_now - v_wait - p_newer_than * interval '1 second'), 0, v_until, v_now,
             p_scopes, p_closed || v_paused, p_skip_events, '{}');
         CONTINUE WHEN free.head_id IS NULL;
@@ -108,7 +113,7 @@ END $$;
 -- Claims the head of the next free scope, and with `p_batch_size` more timers beside it.
 CREATE FUNCTION statichart_timers_claim(
     p_claim bigint, p_queue text, p_delivery text, p_run_at timestamptz, p_id bigint,
-    p_wait float8 = 0, p_due_by timestamptz = NULL, p_scopes text[] = NULL,
+    p_rank int = 0, p_wait float8 = 0, p_due_by timestamptz = NULL, p_scopes text[] = NULL,
     p_closed text[] = '{}', p_limit jsonb = NULL, p_skip_events text[] = '{}', p_resting text[] = '{}',
     p_batch_size int = 1, p_unbatched_events text[] = '{}', p_in_outer_transaction boolean = false,
     p_now timestamptz = NULL
@@ -130,8 +135,8 @@ BEGIN
         p_closed := NULL;
     END IF;
     LOOP
-        free := statichart_timers_next_free(p_queue, p_delivery, '', p_run_at, p_id, v_until, v_now,
-            p_scopes, CASE WHEN p_closed IS NOT NULL THEN p_closed || v_paused END, p_skip_events,
+        free := statichart_timers_next_free(p_queue, p_delivery, '', p_rank, p_run_at, p_id, v_until,
+            v_now, p_scopes, CASE WHEN p_closed IS NOT NULL THEN p_closed || v_paused END, p_skip_events,
             p_resting);
         IF free.head_id IS NULL THEN RETURN; END IF;
         BEGIN
@@ -189,7 +194,7 @@ BEGIN
             SELECT id, xmin, scope, event, state, timeout, attempted_at
             FROM statichart_timers_timerjob
             WHERE state IN $READY AND queue = first.queue AND delivery = first.delivery AND runner = ''
-                AND (run_at, id) >= (p_run_at, p_id) AND run_at <= p_until
+                AND rank = first.rank AND (run_at, id) >= (p_run_at, p_id) AND run_at <= p_until
             ORDER BY run_at, id LIMIT 4 * (p_most + 1)
         ) AS due, LATERAL (
             SELECT id FROM statichart_timers_timerjob
@@ -295,7 +300,8 @@ BEGIN
             discard_status = result.discard_status, last_error = coalesce(result.error, last_error),
             dismissed_at = CASE WHEN result.dismiss THEN v_now END, superseded = result.dismiss,
             chain_id = CASE WHEN result.follow_up IS NULL THEN chain_id END,
-            stored_result = result.returned, runner = coalesce(result.runner, runner),
+            stored_result = coalesce(result.returned, stored_result),
+            runner = coalesce(result.runner, runner),
             losses = losses + result.was_lost::int
         WHERE id = result.job_id AND claim = result.token AND concat(state) = 'executing'  -- the fence
         RETURNING stored.* INTO job;

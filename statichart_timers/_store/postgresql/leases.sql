@@ -14,7 +14,7 @@ END $$;
 
 CREATE FUNCTION statichart_timers_take_lease(
     p_claim bigint, p_owner text, p_queue text, p_delivery text, p_runner text,
-    p_run_at timestamptz, p_id bigint, p_batch_size int, p_wait float8 = 0,
+    p_run_at timestamptz, p_id bigint, p_batch_size int, p_rank int = 0, p_wait float8 = 0,
     p_due_by timestamptz = NULL, p_scopes text[] = NULL, p_limit jsonb = NULL, p_now timestamptz = NULL
 ) RETURNS SETOF statichart_timers_timerjob LANGUAGE plpgsql $INDEXES_ONLY AS $$
 DECLARE
@@ -31,7 +31,7 @@ BEGIN
         SELECT min(id) FROM (  -- `retry()` can make two timers due under one key
             SELECT id, scope, send_id FROM statichart_timers_timerjob
             WHERE state IN $READY AND queue = p_queue AND delivery = p_delivery AND runner = p_runner
-                AND (run_at, id) >= (p_run_at, p_id)
+                AND rank = p_rank AND (run_at, id) >= (p_run_at, p_id)
                 AND run_at <= least(v_now, p_due_by) - p_wait * interval '1 second'
                 AND (wait_until IS NULL OR wait_until <= v_now)
                 AND (p_scopes IS NULL OR scope = ANY (p_scopes))

@@ -33,18 +33,18 @@ from .limits import Limits
 from .rows import JOBS, as_text, from_text
 
 _READY = f"{JOBS} INDEXED BY statichart_timers_ready WHERE state IN {READY}"
-# SQLite seeks for `>=` alone. No name holds NUL, so this is the first text after the runner's.
+# SQLite seeks for `>=` alone.
 _NEXT_LANE = f"""
-    SELECT queue, delivery, runner FROM {_READY}
-        AND (queue, delivery, runner) >= (%s, %s, %s || char(1))
-    ORDER BY queue, delivery, runner LIMIT 1
+    SELECT queue, delivery, runner, rank FROM {_READY}
+        AND (queue, delivery, runner, rank) >= (%s, %s, %s, %s + 1)
+    ORDER BY queue, delivery, runner, rank LIMIT 1
 """
 _MAY_START = """run_at <= %(until)s AND (wait_until IS NULL OR wait_until <= %(now)s)
     AND event NOT IN (SELECT value FROM json_each(%(skip_events)s))"""
 _NEXT_FREE = f"""
     SELECT CAST(run_at AS text), id, scope, send_id, event, timeout FROM {_READY}
         AND queue = %(queue)s AND delivery = %(delivery)s AND runner = %(runner)s
-        AND (run_at, id) >= (%(run_at)s, %(id)s) AND {_MAY_START}
+        AND rank = %(rank)s AND (run_at, id) >= (%(run_at)s, %(id)s) AND {_MAY_START}
         AND scope NOT IN (SELECT value FROM json_each(%(passed)s))
         AND (%(scopes)s IS NULL OR scope IN (SELECT value FROM json_each(%(scopes)s)))
         AND (scope, iif(runner = '', '', send_id)) NOT IN (
@@ -104,7 +104,7 @@ class Firing(Limits):
         return time.monotonic()
 
     def upcoming(self, timer_filter: TimerFilter, within: float) -> list[Upcoming]:
-        now, found, lane = self.now(), [], Lane("", "", "")
+        now, found, lane = self.now(), [], Lane("", "", "", 0)
         while following := self.query(_NEXT_LANE, lane):
             lane = Lane(*following[0])
             wait, queues = timer_filter.wait_for(lane.delivery), timer_filter.queues
@@ -183,7 +183,7 @@ class Firing(Limits):
             "discard_status": result.discard_status,
             "last_error": result.error or job["last_error"],
             "resumed_at": job["resumed_at"],
-            "stored_result": result.returned,
+            "stored_result": result.returned or job["stored_result"],
             "runner": job["runner"] if result.runner is None else result.runner,
             "losses": job["losses"] + result.was_lost,
         }

@@ -49,6 +49,7 @@ connection_created.connect(long.on_connection_created)
 def lease(store: Store, sweep: Sweep, most: int, owner: str) -> list[TimerJob]:
     sweep.batch_size, began = most, time.monotonic()
     rows = store.lease(sweep, owner)
+    sweep.ran_dry = len(rows) < most
     jobs = [TimerJob.objects._from_row(row, store.connection.alias) for row in rows]
     rates.note_claims(jobs, began)
     return sorted(jobs, key=lambda job: (job.run_at, job.pk))

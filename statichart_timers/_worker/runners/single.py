@@ -9,6 +9,7 @@ from functools import partial
 from ..._core.delivery import PutBack, keeps_writes
 from ..._core.log import logger
 from ..._core.states import COMMITTED, READY
+from ..._kinds import kind_of
 from ..._store.base import AttemptResult, Store
 from ..._store.transaction import AttemptTransaction, Callback, is_lock_conflict
 from ...models import TimerJob, _tenancy
@@ -38,7 +39,7 @@ class Attempt:
 
         Such code could stall or kill the worker, so the next timer must not be claimed before it.
         """
-        is_done = self.result.state in COMMITTED
+        is_done = self.result.state in COMMITTED and not kind_of(self.job).reports
         return is_done and not self.callbacks and not reporting.has_receivers(self.result)
 
     @property
