@@ -17,6 +17,7 @@ SECTIONS = [
     "calls",
     "bulk",
     "network",
+    "waiting",
     "workflows",
     "lateness",
     "recovery",

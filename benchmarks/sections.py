@@ -13,7 +13,7 @@ from django.db import connections
 
 from tests.support.sql import sql
 
-from . import bulk, cluster, databases, measures
+from . import bulk, cluster, databases, measures, waiting
 from .contenders.floor import Floor
 from .contenders.graphile import Graphile
 from .contenders.ours import Ours, OursAmongMillions, OursInSeries
@@ -92,6 +92,29 @@ class Bench:
         with slow_network():
             rows = {c.name: partial(measures.drain, c) for c in contenders}
             self._compare("Drain, with 1 ms added to each round trip", rows)
+
+    def waiting(self):
+        limited = waiting.Functions('"100/s"', waiting.blocks, 100_000, data=0, delivery="limited")
+        contenders = [
+            waiting.Functions("async def", waiting.awaits, 20_000),
+            waiting.AwaitingPGQueuer(),
+            waiting.AwaitingProcrastinate(),
+            waiting.Functions("def, on 16 threads", waiting.waits, 2000, data=waiting.WAIT),
+            limited,
+        ]
+        rows = {c.name: partial(waiting.rate, c) for c in contenders}
+        self._compare("Calls that wait 200 ms, and a limit", rows, rounds=min(self.rounds, 3))
+        beside = {
+            "nothing": None,
+            "16 long functions, and more waiting": waiting.Functions(
+                "", waiting.waits, 100, data=99
+            ),
+            "100,000 timers that a limit holds": limited,
+            "100,000 atomic timers of 5 s": waiting.Functions("", waiting.blocks, 100_000, data=5),
+        }
+        rows = {name: partial(waiting.lateness_beside, c) for name, c in beside.items()}
+        self._compare("A quick timer, beside", rows, rounds=1)
+        self._compare("Memory", {"long functions": waiting.memory}, rounds=1)
 
     def workflows(self):
         rows = {c.name: partial(measures.workflows, c) for c in (Charts(), DBOSWorkflows())}

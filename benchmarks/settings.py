@@ -28,9 +28,10 @@ STATICHART_TIMERS = {
         "plain in batches": {"BACKEND": "benchmarks.contenders.ours.PlainDelivery", "BATCH": 200},
         "other queue": {"BACKEND": "benchmarks.contenders.ours.PlainDelivery", "QUEUE": "other"},
         "batches": {"BATCH": 200},
+        "limited": {"RATE": "100/s"},
     }
 }
 TASKS = {"default": {"BACKEND": "django_tasks_db.DatabaseBackend"}}
-PROCRASTINATE_IMPORT_PATHS = ["benchmarks.contenders.procrastinate"]
+PROCRASTINATE_IMPORT_PATHS = ["benchmarks.contenders.procrastinate", "benchmarks.waiting"]
 
 globals().update(json.loads(os.environ.get("TEST_SETTINGS", "{}")))

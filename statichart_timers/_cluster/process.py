@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from django.apps import apps
-from django.db import router
+from django.db import connections, router
 
 from .._worker import reporting
 from .._worker.loop import Worker, cluster_filter
@@ -84,12 +84,35 @@ def as_firing_process(worker: Worker) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread()
     }
     try:
-        yield
+        with _without_pools():
+            yield
     finally:
         worker.repeated_errors.log_counts()
         _flush_telemetry()
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def _without_pools() -> Iterator[None]:
+    """Each thread keeps its connection, so a small pool would leave none to renew the leases."""
+    pools = {
+        each: each.settings_dict["OPTIONS"]["pool"]
+        for each in connections.all()
+        # Off the main thread, or in a transaction, this process has other users of the pool.
+        if each.settings_dict["OPTIONS"].get("pool")
+        and not each.in_atomic_block
+        and threading.current_thread() is threading.main_thread()
+    }
+    for connection in pools:
+        connection.close()
+        connection.settings_dict["OPTIONS"]["pool"] = False
+    try:
+        yield
+    finally:
+        for connection, pool in pools.items():
+            connection.close()
+            connection.settings_dict["OPTIONS"]["pool"] = pool
 
 
 def _flush_telemetry() -> None:

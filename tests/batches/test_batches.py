@@ -6,13 +6,14 @@ import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 from django.utils import timezone
+from statemachine import State, StateChart
 
-from statichart_timers import Delivered, current_timer, signals
+from statichart_timers import Delivered, current_timer, signals, timer_function
 from statichart_timers._conf import config
 from statichart_timers._worker.runners import batch
 from statichart_timers.deliveries import ModelDelivery
 from statichart_timers.models import TimerJob, batch_handler
-from tests.apps.charts.models import Checkout
+from tests.apps.charts.models import CHARTS, Checkout, Run
 from tests.apps.coupons.models import Coupon
 from tests.apps.plans.functions import nudge
 from tests.apps.plans.models import Entry, Plan
@@ -293,3 +294,29 @@ def test_a_bad_size_is_refused_by_name(settings, size):
     settings.STATICHART_TIMERS = bulk(BATCH=size)
     with pytest.raises(ImproperlyConfigured, match="BATCH must be"):
         config()
+
+
+@timer_function(delivery="bulk")
+def pack(row, event):
+    return current_timer().in_batch
+
+
+class Packing(StateChart):
+    packing = State(initial=True, invoke=pack)
+    packed = State(final=True)
+
+    done_invoke_packing = packing.to(packed, on="keep")
+
+    def keep(self, data):
+        self.model.shared = [data, current_timer().in_batch]
+
+
+def test_neither_an_invoked_function_nor_a_step_that_may_lock_children_joins_a_batch(
+    timer_clock, monkeypatch
+):
+    monkeypatch.setitem(CHARTS, "packing", Packing)
+    monkeypatch.setattr(Run, "timer_delivery", "bulk")
+    rows = [Run.objects.create(source="packing") for _ in range(3)]
+    due("one")
+    assert {job.attempts for job in timer_clock.advance("1s")} == {1}
+    assert [Run.objects.get(pk=row.pk).datamodel for row in rows] == [{"shared": [False] * 2}] * 3

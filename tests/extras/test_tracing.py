@@ -1,5 +1,7 @@
+import asyncio
 import json
 import logging
+import time
 
 import pytest
 from opentelemetry import baggage, context, trace
@@ -7,6 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
+from statichart_timers import current_timer, timer_function
 from statichart_timers.contrib.opentelemetry import TracingMixin, trace_context
 from tests.apps.core.models import Device
 from tests.apps.core.script import ScriptDelivery
@@ -185,3 +188,27 @@ def test_occurrences_and_failure_steps_link_to_the_trace_that_armed_them(
     attempts = spans()[1:]
     assert [span.status.is_ok for span in attempts] == [False, True] * 2
     assert [linked(span) for span in attempts] == [[request.get_span_context().span_id]] * 4
+
+
+def whose():
+    return current_timer().pk, trace.get_current_span().attributes["timer.id"]
+
+
+@timer_function(atomic=False)
+def waits(key, event):
+    time.sleep(0.1)
+    return whose()
+
+
+@timer_function(atomic=False)
+async def awaits(key, event):
+    await asyncio.sleep(0.1)
+    return whose()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_long_functions_that_run_side_by_side_each_have_their_own_timer_and_span(spans):
+    jobs = [function.arm(key, after="0s") for key in "abc" for function in (waits, awaits)]
+    fire()
+    assert [fresh(job).result for job in jobs] == [(job.pk, job.pk) for job in jobs]
+    assert ({fresh(job).runner for job in jobs}, len(spans())) == ({"thread", "async"}, 6)

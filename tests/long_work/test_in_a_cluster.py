@@ -11,6 +11,7 @@ from statichart_timers.models import TimerJob
 from tests.apps.plans.models import Entry
 from tests.apps.uploads.models import Chunk, Upload
 from tests.apps.uploads.timers import ahurry, aload, hurry, load, work, work_atomically
+from tests.support.servers import is_alive
 from tests.support.sql import sql
 from tests.support.timers import fire, fresh, in_thread, scripted, wait_for_state
 from tests.support.waiting import wait_until
@@ -193,7 +194,7 @@ def test_a_call_that_cannot_be_interrupted_costs_the_others_no_attempt(stuck, st
         job = ahurry.arm("key", after="0s", data="blocking")
     assert "outlasted its timeout" in wait_for_state(job, "failed", timeout=15).last_error
     assert_loaded_once(other, upload)
-    assert not process.is_running() or process.status() == "zombie"
+    assert not is_alive(process)
 
 
 @pytest.mark.postgresql
@@ -214,20 +215,21 @@ def test_threads_are_bounded_and_shared_out_and_no_connection_stays_open(start_c
     def connections_of_functions():
         return len(sql("SELECT 1 FROM pg_stat_activity WHERE application_name LIKE 'timers %'"))
 
-    start_cluster(q={"timer_threads": 3})
+    small_pool = {"OPTIONS": {"pool": {"min_size": 1, "max_size": 2}}}  # which must not be a limit
+    start_cluster(q={"timer_threads": 3}, database=small_pool)
     uploads = Upload.objects.bulk_create(Upload(chunks=2) for _ in range(60))
     with transaction.atomic():
         for upload in uploads:
             aload.arm(upload, after="0s", data=1)
         for number in range(12):
-            work.arm(str(number), after="0s", data=[["sleep", 1]])
+            work.arm(str(number), after="0s", data=[["sql", "SELECT pg_sleep(1)"]])
     most = Counter()
     while timers.filter(finished_at=None).exists():
         most |= Counter(timers.filter(state="executing").values_list("runner", flat=True))
         most |= Counter(connections=connections_of_functions())
         time.sleep(0.1)
     assert (most["thread"], most["async"]) == (2 * 3, 60)
-    assert 0 < most["connections"] <= 2 * ORM_THREADS
+    assert 2 * 3 < most["connections"] <= 2 * (3 + ORM_THREADS)
     assert all(job.result == job.pk for job in timers.filter(runner="async"))
     assert Chunk.objects.count() == 120
     wait_until(lambda: connections_of_functions() == 0, timeout=5)
@@ -248,3 +250,26 @@ def test_an_atomic_timeout_holds_off_the_main_thread_and_after_an_inline_task(st
     job = work_atomically.arm("key", after="0s", data=[step])
     in_thread(fire).result(30) if step == ["spin"] else fire()
     assert "outlasted its timeout of 0.5 s" in fresh(job).last_error
+
+
+@pytest.mark.postgresql
+def test_a_process_whose_function_keeps_the_gil_is_taken_over_and_exits(start_cluster, tmp_path):
+    cluster = start_cluster()
+    job = hurry.arm("key", after="0s", data=[["once", str(tmp_path / "stuck"), "stuck_in_c"]])
+    assert "WorkerLost" in wait_for_state(job, "delivered").last_error
+    wait_until(lambda: "Replaced the timer process" in cluster.log, every=0.2)
+    assert "in stuck_in_c" in cluster.log
+
+
+@pytest.mark.postgresql
+def test_a_process_past_max_rss_is_replaced_at_once_and_finishes_its_function(start_cluster, gate):
+    cluster = start_cluster(q=ONE | {"max_rss": 1})
+    upload = Upload.objects.create()
+    job = load.arm(upload, after="0s", data={"between 0": stop_once(gate)})
+    process = gate.reached()
+    wait_for_state(work.arm("quick", after="0s"), "delivered")
+    wait_until(lambda: cluster.log.count("firing timers at") == 3)
+    assert wait_for_state(work.arm("next", after="0s"), "delivered").attempts == 1
+    gate.open()
+    assert_loaded_once(job, upload)
+    wait_until(lambda: not is_alive(process))

@@ -17,6 +17,8 @@ from tests.support.checks import check_messages
 from tests.support.timers import deliveries, effect, fire, fresh, scripted, wait_for_state
 from tests.support.waiting import wait_until
 
+from .notes import most_in_a_window, notes_in
+
 timers = TimerJob.objects
 
 
@@ -145,18 +147,6 @@ def test_a_handler_that_would_start_long_after_its_claim_is_put_back_and_gives_i
         *[("delivered", 1)] * 2,
         ("scheduled", 0),
     ]
-
-
-def notes_in(path):
-    """The handlers' own times: (what, timer, process, when)."""
-    lines = [line.split() for line in path.read_text().splitlines()]
-    return sorted(
-        ((what, int(pk), int(pid), float(at)) for what, pk, pid, at in lines), key=lambda n: n[3]
-    )
-
-
-def most_in_a_window(starts, seconds):
-    return max(sum(start <= other < start + seconds for other in starts) for start in starts)
 
 
 def arm_calls(count, path, seconds):

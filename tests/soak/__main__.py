@@ -30,6 +30,7 @@ with PostgreSQL(durable=True) as postgresql, PgBouncer(postgresql) as pgbouncer:
     deliveries["default"] = {"TIMEOUT": 3}
     deliveries["batched"] = {"TIMEOUT": 3, "BATCH": 20}
     deliveries["bulk"] = {"TIMEOUT": 3, "BATCH": 200, "QUEUE": "bulk"}
+    deliveries["gateway"] = {"TIMEOUT": 20, "RATE": "8/s", "CONCURRENCY": 3, "BATCH": 2}
     settings.STATICHART_TIMERS = {"DELIVERIES": deliveries, "RETENTION": None}
     django.setup()
     logging.getLogger("django-q").setLevel(logging.WARNING)

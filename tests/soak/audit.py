@@ -8,6 +8,8 @@ from statichart_timers.models import TimerJob
 from tests.apps.purchases import books
 from tests.apps.soak.models import Account, Booking, Firing, Meter, Reading, Run, Voucher
 
+from .long_work import wrong_feeds
+
 
 def audit(committed_at):
     """The ids behind each kind of wrong, which must all be empty."""
@@ -34,7 +36,11 @@ def audit(committed_at):
         **books.wrongs(),
     }
     wrongs = {name: list(rows.values_list("pk", flat=True)) for name, rows in found.items()}
-    return wrongs | {"overtaken": _overtaken(committed_at), "series: gap or double": _broken_runs()}
+    return wrongs | {
+        "overtaken": _overtaken(committed_at),
+        "series: gap or double": _broken_runs(),
+        "long functions: gap or double": wrong_feeds(),
+    }
 
 
 def _broken_runs():

@@ -9,7 +9,7 @@ from django.db.models import Count
 
 from statichart_timers.models import TimerJob
 from tests.apps.purchases.models import Parcel, Purchase, Visit
-from tests.apps.soak.models import Booking, Reading, Run, Voucher
+from tests.apps.soak.models import Booking, Feed, Piece, Reading, Run, Voucher
 from tests.support.timers import in_thread
 from tests.support.waiting import wait_until
 
@@ -17,6 +17,7 @@ from . import CLUSTERS
 from .audit import audit
 from .bulk import BulkCaller
 from .faults import DECK, WHILE_IDLE, Fleet
+from .long_work import LongWorkCaller, wrongs_of_limits
 from .series import SeriesCaller
 from .workflows import WorkflowCaller
 from .workload import Workload
@@ -34,6 +35,7 @@ def run(postgresql, pgbouncer, *, timers, bulk, faults, seed):
         _await_none(TimerJob.objects.filter(finished_at=None), timeout=120)
 
     wrongs = audit(soak.single.committed_at) | {"waited for a restart": fleet.stalled}
+    wrongs |= wrongs_of_limits(soak.long_work.notes)
     tally = sum((caller.tally for caller in soak.callers), Counter())
     print(f"\nSeed {seed}, {time.monotonic() - began:.0f} s.")
     _show(f"{injected.total()} faults", injected)
@@ -50,7 +52,8 @@ class Soak:
     def __init__(self, timers, bulk, seed):
         self._timers, self._seed = timers, seed
         self.single, self.bulk, self.series = Workload(), BulkCaller(bulk), SeriesCaller()
-        self.callers = [self.single, self.bulk, self.series, WorkflowCaller()]
+        self.long_work = LongWorkCaller()
+        self.callers = [self.single, self.bulk, self.series, self.long_work, WorkflowCaller()]
         self._threads = []
 
     @contextmanager
@@ -128,6 +131,8 @@ def _show_timers():
         f"Workflows: {Purchase.objects.count()}, with {Parcel.objects.count()} children and "
         f"{Visit.objects.count()} visits, of which {interrupted} were interrupted"
     )
+    print(f"Long functions: {Feed.objects.count()}, with {Piece.objects.count()} checkpoints")
+    print(f"Calls under a limit: {timers.filter(delivery='gateway').count()}")
     print(f"Rescued: {timers.filter(last_error__startswith='WorkerLost').count()}")
 
 

@@ -6,7 +6,18 @@ import pytest
 from django.utils import timezone
 
 from tests.apps.purchases.models import Charge, Parcel, Purchase, Result, Visit
-from tests.apps.soak.models import Account, Booking, Firing, Meter, Reading, Run, Voucher
+from tests.apps.soak.models import (
+    Account,
+    Booking,
+    Feed,
+    Firing,
+    Meter,
+    Piece,
+    Reading,
+    Run,
+    Voucher,
+)
+from tests.soak.long_work import wrongs_of_limits
 
 from .audit import audit
 from .series import SeriesCaller
@@ -109,3 +120,23 @@ def test_the_audit_of_workflows_names(wrong, damage, timer_clock):
     timer_clock.advance("1s")
     damage()
     assert wrongs_found() == ([f"workflow: {wrong}"] if wrong else [])
+
+
+@pytest.mark.parametrize(
+    ("is_wrong", "revoked", "landed"),
+    [(False, False, [0, 1]), (False, True, [0]), (True, False, [0]), (True, True, [0, 0])],
+)
+def test_the_audit_of_long_functions_names_a_gap_or_a_double(is_wrong, revoked, landed, db):
+    feed = Feed.objects.create(pieces=2, revoked=revoked)
+    Piece.objects.bulk_create(Piece(feed=feed, number=number) for number in landed)
+    assert wrongs_found() == ["long functions: gap or double"] * is_wrong
+
+
+@pytest.mark.parametrize(
+    ("wrong", "gap", "takes"), [(None, 0.13, 0.3), ("the rate", 0.12, 0.1), ("at once", 0.2, 0.7)]
+)
+def test_the_audit_of_limits_names(wrong, gap, takes, tmp_path):
+    lines = (f"start {n} 1 {n * gap}\nend {n} 1 {n * gap + takes}\n" for n in range(20))
+    (path := tmp_path / "notes").write_text("".join(lines))
+    found = [name for name, figures in wrongs_of_limits(path).items() if figures]
+    assert [name.endswith(wrong) for name in found] == [True] * bool(wrong)

@@ -18,7 +18,7 @@ from tests.support.waiting import wait_until
 from .customers.models import Customer, Plan, Sighting, note_schema
 from .fixtures import arm_order, new_tenant, note_of
 from .shop.models import Invoice, Order, Ticket
-from .shop.timers import tidy
+from .shop.timers import alinger, linger, tidy
 
 WAYS_TO_GO_WRONG = ["raises", "bad query", "slow query", "slow code", "wanders off"]
 
@@ -262,3 +262,16 @@ def test_each_member_of_a_batch_runs_in_its_own_schema_after_others_have_failed(
     assert sorted(sightings()) == [
         (what, "globex", "globex") for what in ("callback", "delivery") for _ in range(3)
     ]
+
+
+def test_long_functions_that_run_side_by_side_each_stay_in_their_tenant(acme, globex):
+    for key in range(1, 7):
+        for tenant in acme, globex:
+            with tenant_context(tenant):
+                order = Order.objects.create(pk=key)
+                for function in linger, alinger:
+                    function.arm(order, after="0s", data=tenant.schema_name)
+    assert fire() == "Fired: 24 delivered.\n"
+    assert sorted(sightings()) == [("acme",) * 3] * 36 + [("globex",) * 3] * 36
+    for job in TimerJob.objects.filter(runner="async"):
+        assert job.result == (job.effect.data, job.scope)

@@ -1,11 +1,14 @@
 """The soak's own books, kept apart from the timers so that they can be held against them."""
 
+import asyncio
+import time
 from datetime import timedelta
 
-from django.db import models
+from asgiref.sync import sync_to_async
+from django.db import models, transaction
 from django.db.models.functions import Now
 
-from statichart_timers import Retry, Snooze, current_timer
+from statichart_timers import Retry, Snooze, current_timer, timer_function
 from statichart_timers.models import TimerHost, batch_handler, failure_handler, timer_handler
 
 
@@ -114,3 +117,38 @@ class Reading(models.Model):
     run = models.ForeignKey(Run, on_delete=models.CASCADE)
     due_at = models.DateTimeField(null=True)
     stale = models.BooleanField(default=False)  # its series had been cancelled or replaced
+
+
+class Feed(models.Model):
+    """A long function ingests it, piece by piece."""
+
+    pieces = models.IntegerField()
+    revoked = models.BooleanField(default=False)
+
+    def ingest_next(self):
+        timer = current_timer()
+        with transaction.atomic():
+            Piece.objects.create(feed=self, number=(number := timer.checkpoint or 0))
+            timer.save_checkpoint(number + 1)
+            time.sleep(0.03)
+
+
+class Piece(models.Model):
+    """Nothing here is unique, so a repeat shows."""
+
+    feed = models.ForeignKey(Feed, on_delete=models.CASCADE)
+    number = models.IntegerField()
+
+
+@timer_function(atomic=False, timeout="1m", retry=Retry(backoff="200ms"))
+def ingest(feed, event):
+    while (current_timer().checkpoint or 0) < feed.pieces:
+        feed.ingest_next()
+        time.sleep(0.1)
+
+
+@timer_function(atomic=False, timeout="1m", retry=Retry(backoff="200ms"))
+async def aingest(feed, event):
+    while (current_timer().checkpoint or 0) < feed.pieces:
+        await sync_to_async(feed.ingest_next)()
+        await asyncio.sleep(0.1)
