@@ -23,6 +23,7 @@ from ._core.states import IN_TRANSACTION, ON_EVENT_LOOP, ON_THREAD
 
 if TYPE_CHECKING:
     from .models import HostTimers, TimerJob
+    from .models._hidden import HiddenRows
 
 _Target = TypeVar("_Target")
 _OnFailure = TypeVar("_OnFailure", bound=Callable[[Any, Event, Failure], object])
@@ -45,6 +46,7 @@ class TimerFunction(Generic[_Target]):
         delivery: str,
         timeout: float | None = None,
         atomic: bool = True,
+        hidden_rows: "HiddenRows | None" = None,
     ) -> None:
         update_wrapper(self, function)
         self._function = function
@@ -61,6 +63,7 @@ class TimerFunction(Generic[_Target]):
         self.atomic = atomic
         without_transaction = ON_EVENT_LOOP if iscoroutinefunction(function) else ON_THREAD
         self._runner = IN_TRANSACTION if atomic else without_transaction
+        self.hidden_rows = hidden_rows
 
     def __call__(self, target: _Target, event: Event) -> Any:
         return self._function(target, event)
@@ -164,6 +167,7 @@ def timer_function(
     delivery: str = "default",
     timeout: Duration | float | None = None,
     atomic: bool = True,
+    hidden_rows: "HiddenRows | None" = None,
 ) -> Callable[[Callable[[_Target, Event], object]], TimerFunction[_Target]]: ...
 def timer_function(
     function: Any = None,
@@ -174,6 +178,7 @@ def timer_function(
     delivery: str = "default",
     timeout: Duration | float | None = None,
     atomic: bool = True,
+    hidden_rows: "HiddenRows | None" = None,
 ) -> Any:
     """Let a function of `(target, event)` have timers: `nudge.arm(user, after="3d")`.
 
@@ -182,7 +187,10 @@ def timer_function(
 
     `timeout` takes the place of its delivery's `TIMEOUT`. With `atomic=False` it is a long
     function: it runs in no transaction, its row is not locked, and it can save checkpoints.
+    `hidden_rows` is `"fire"` or `"discard"`, for a row that its default manager hides.
     """
+    if hidden_rows not in (None, "fire", "discard"):
+        raise InvalidTimer(f'hidden_rows must be "fire" or "discard", not {brief(hidden_rows)}.')
     retry, delivery = checked_retry(retry), checked_name("delivery", delivery)
     seconds = parse_timeout(timeout, field="timeout")
     if not isinstance(atomic, bool):
@@ -201,7 +209,9 @@ def timer_function(
         # The same path again is the same function, in a module that was imported twice.
         if (other := _registry.get(stored)) and _path_of(other._function) != path:
             raise InvalidTimer(f"name {stored!r} is taken by {_path_of(other._function)}.")
-        _registry[stored] = TimerFunction(function, stored, retry, delivery, seconds, atomic)
+        _registry[stored] = TimerFunction(
+            function, stored, retry, delivery, seconds, atomic, hidden_rows
+        )
         return _registry[stored]
 
     return decorate if function is None else decorate(function)

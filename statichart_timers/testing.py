@@ -1,16 +1,23 @@
 """A clock for tests of code that has timers."""
 
+from asyncio import CancelledError
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta, timezone
-from typing import Self
+from typing import Any, Self
+from unittest.mock import patch
 
 from django.conf import settings
+from django.db import connections
+from django.db.models import Value
+from django.db.models.expressions import DatabaseDefault
+from django.db.models.functions import Now
 
 from ._core.durations import Duration, parse_duration
 from ._core.errors import InvalidTimer
 from ._store import clock, store_for
-from ._store.base import Sweep, TimerFilter
+from ._store.base import Store, Sweep, TimerFilter
+from ._store.transaction import AttemptTransaction
 from ._worker.attempt import fire
 from ._worker.runners import Attempt, BatchSizes, run_here
 from ._worker.seats import Seat
@@ -20,10 +27,12 @@ __all__ = ["TimerClock"]
 
 # time-machine makes a named zone, or UTC, the process's own, and a timestamp loses microseconds.
 _NO_ZONE = timezone(timedelta(hours=1))
+# What a handler raises by itself. Ctrl-C and a test runner's own outcomes always come out.
+_RETRIED = (Exception, CancelledError, BaseExceptionGroup, SystemExit)
 
 
 class TimerClock:
-    """Stops the clock, for timers and for `timezone.now()`, and moves it when told to.
+    """Stops the clock, for timers, `timezone.now()` and `Now()`, and moves it when told to.
 
         with TimerClock() as clock:
             order.timers.arm("expire", after="30m")
@@ -64,6 +73,7 @@ class TimerClock:
         start = datetime.now(UTC) if self._start is None else _instant("start", self._start)
         self._undo = ExitStack()
         self._traveller = self._undo.enter_context(time_machine.travel(0, tick=False))
+        self._undo.enter_context(self._sql_follows())
         self._move(start)
         return self
 
@@ -92,7 +102,7 @@ class TimerClock:
         unfired = set(self._timers.pending().values_list("pk", flat=True))
         for attempt in self._attempts_until(target):
             fired.append(job := attempt.job)
-            if attempt.error and (self.raise_errors or not isinstance(attempt.error, Exception)):
+            if attempt.error and (self.raise_errors or not isinstance(attempt.error, _RETRIED)):
                 raise attempt.error
             follow_ups += job.pk not in unfired
             unfired.discard(job.pk)
@@ -120,18 +130,32 @@ class TimerClock:
                 self._move(self._utc + max(timedelta(seconds=head.seconds), timedelta.resolution))
                 continue
             sweep = Sweep(TimerFilter(), head.lane, head.position)
-            if head.lane.runner:
-                attempts = run_here(store, sweep)
-            else:
-                with store.firing() as allowed:
-                    attempts = (
-                        fire(store, sweep, seat, BatchSizes(), lambda: False) if allowed else []
-                    )
+            with _other_databases_commit(self._timers.db):
+                attempts = _fire_next(store, sweep, seat)
             if not attempts:
                 raise RuntimeError(
                     f"Timer {head.position[1]} is due, and another process holds it."
                 )
             yield from (attempt for attempt in attempts if not attempt.was_handed_back)
+
+    @contextmanager
+    def _sql_follows(self) -> Iterator[None]:
+        """Make `Now()` give the virtual time, in a query and as a `db_default`."""
+        usual_default = DatabaseDefault.as_sql
+
+        def now(_: Now, compiler: Any, *args: Any, **kwargs: Any) -> Any:
+            return compiler.compile(Value(self.now()))
+
+        def default(expression: Any, compiler: Any, connection: Any) -> Any:
+            if any(isinstance(part, Now) for part in expression.expression.flatten()):
+                return compiler.compile(expression.expression)
+            return usual_default(expression, compiler, connection)
+
+        with (
+            patch.multiple(Now, as_postgresql=now, as_sqlite=now),
+            patch.object(DatabaseDefault, "as_sql", default),
+        ):
+            yield
 
     @property
     def _timers(self) -> TimerManager:
@@ -146,6 +170,26 @@ class TimerClock:
     def _move(self, moment: datetime) -> None:
         self._now = clock.virtual_now = moment
         self._traveller.move_to(moment.astimezone(_NO_ZONE))
+
+
+def _fire_next(store: Store, sweep: Sweep, seat: Seat) -> list[Attempt]:
+    if sweep.lane.runner:
+        return run_here(store, sweep)
+    with store.firing() as allowed:
+        return fire(store, sweep, seat, BatchSizes(), lambda: False) if allowed else []
+
+
+@contextmanager
+def _other_databases_commit(timers_database: str) -> Iterator[None]:
+    """Run the `on_commit` callbacks that wait there only because the test is in a transaction."""
+    others = [
+        AttemptTransaction(each) for each in connections.all() if each.alias != timers_database
+    ]
+    yield
+    for other in others:
+        while callbacks := other.take_callbacks():
+            for callback in callbacks:
+                callback()
 
 
 def _instant(field: str, moment: datetime) -> datetime:

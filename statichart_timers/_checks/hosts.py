@@ -12,6 +12,7 @@ from .._core.errors import InvalidTimer
 from .._core.overrides import is_overridden
 from ..models import TimerHost, TimerJob
 from ..models._handlers import failure_handlers_of, handlers_of
+from ..models._hidden import CHOICE, hides_rows
 
 
 def check_hosts(app_configs: Sequence[AppConfig] | None = None, **_: object) -> list[CheckMessage]:
@@ -26,29 +27,19 @@ def check_hosts(app_configs: Sequence[AppConfig] | None = None, **_: object) -> 
 
 
 def _check_hidden_rows(model: Any) -> Iterator[CheckMessage]:
-    """A delivery loads its row through the base manager."""
-    if (
-        not is_overridden(model, "timer_status")
-        and _hides_rows(model._default_manager)
-        and not _hides_rows(model._base_manager)
-    ):
-        yield Warning(
-            f"Its default manager, {model._default_manager.name!r}, hides rows, and their timers "
-            "still fire. A handler's save() may even bring a soft-deleted row back.",
-            hint="Define timer_status(). Return a word such as 'deleted' for a row whose timers "
-            "are to be discarded, and super().timer_status() for any other.",
-            obj=model,
-            id="statichart_timers.W501",
+    if (choice := model.timer_hidden_rows) in ("fire", "discard"):
+        return
+    if choice is not None:
+        problem = f"timer_hidden_rows cannot be {choice!r}."
+    elif hides_rows(model) and not is_overridden(model, "timer_status"):
+        problem = (
+            f"Its default manager, {model._default_manager.name!r}, hides rows, and nothing says "
+            "whether their timers fire."
         )
-
-
-def _hides_rows(manager: Any) -> bool:
-    try:
-        rows = manager.all()
-        rows.query.get_compiler(rows.db)  # django-safedelete adds its filter only now
-    except Exception:  # it may need a request, or a current tenant
-        return False
-    return bool(rows.query.where)
+    else:
+        return
+    hint = f"Set timer_hidden_rows to {CHOICE} To decide for each row, define timer_status()."
+    yield Error(problem, hint=hint, obj=model, id="statichart_timers.E501")
 
 
 def _check_database(model: Any) -> Iterator[CheckMessage]:

@@ -1,6 +1,7 @@
 """What a delivery backend is, and what it may answer. No Django here either."""
 
 from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Coroutine, Generator
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -76,6 +77,15 @@ Answer = Delivered | Discarded | Snooze
 
 def as_answer(returned: object) -> Answer:
     """What a handler or a function means by a value: returning is success."""
+    if returned is None:
+        return Delivered()
+    if isinstance(returned, Generator | AsyncGenerator | Coroutine):
+        raise TypeError(
+            f"The handler returned {returned!r}, whose code has not run. A handler must not "
+            "yield, and must await what it calls."
+        )
+    if returned is Snooze or returned is Discarded:
+        raise TypeError("The handler returned a class. Write Snooze(delay) or Discarded(status).")
     return returned if isinstance(returned, Discarded | Snooze) else Delivered()
 
 

@@ -9,6 +9,10 @@ class CorruptPayload(Exception):
     """A stored payload is damaged. No retry can help, so its timer fails at once."""
 
 
+class HiddenRow(Exception):
+    """Nothing says whether the timers of a hidden row fire. The timer waits for `retry()`."""
+
+
 class WorkerLost(Exception):
     """The worker died during the timer's last attempt. It is the `error` of `timer_failed`."""
 

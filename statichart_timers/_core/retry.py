@@ -43,8 +43,8 @@ class Retry:
         object.__setattr__(self, "give_up_on", _checked_errors(give_up_on))
 
     def gives_up_on(self, error: BaseException) -> bool:
-        """Whether this error fails the timer at once."""
-        return isinstance(error, self.give_up_on)
+        """Whether this error, or one in this `ExceptionGroup`, fails the timer at once."""
+        return any(isinstance(each, self.give_up_on) for each in (error, *errors_in(error)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +58,13 @@ class Failure:
     error_type: str
     message: str
     attempts: int
+
+
+def errors_in(error: BaseException) -> list[BaseException]:
+    """The errors that a group holds, such as one out of a `TaskGroup`. Else just the error."""
+    if isinstance(error, BaseExceptionGroup):
+        return [inner for each in error.exceptions for inner in errors_in(each)]
+    return [error]
 
 
 def checked_retry(retry: object) -> Retry | None:

@@ -10,6 +10,7 @@ from .._store import store_for
 from ..models import TimerHost, TimerJob
 from ..models._batch_handlers import call_batch_handler
 from ..models._handlers import batch_events_of, handlers_of
+from ..models._hidden import status_of
 from ..models._scopes import model_of, rows_of
 
 
@@ -41,7 +42,7 @@ def deliver_together(jobs: list[TimerJob], effects: list[SendDelayed]) -> list[A
         # `pop`, because two stored scopes can spell the key of one row.
         if (row := by_key.pop(key, None)) is None:
             answers[job.pk] = RowIsLocked() if key in present else Discarded("terminated")
-        elif (status := row.timer_status()) != "active":
+        elif (status := status_of(row)) != "active":
             answers[job.pk] = Discarded(status)
         elif job.pk in cancelled:
             answers[job.pk] = Discarded("superseded")

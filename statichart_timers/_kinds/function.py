@@ -8,7 +8,7 @@ from asgiref.sync import sync_to_async
 from django.utils.translation import gettext
 
 from .._conf import config
-from .._core.delivery import Answer, Delivered, as_answer
+from .._core.delivery import Answer, as_answer
 from .._core.effects import SendDelayed, fired_event
 from .._core.log import logger
 from .._core.retry import Failure, Retry
@@ -37,7 +37,7 @@ class Call(NamedTuple):
             job._long_attempt.before_record = partial(self.then, returned)
         elif self.then:
             self.then(returned)
-        return as_answer(_kept(returned))
+        return _kept(returned)
 
 
 @register_kind
@@ -67,7 +67,7 @@ class FunctionKind(Kind):
 
         if (key := key_of_scope(function.name, scope)) is not None:
             return hand_over(key, call)
-        return hand_to_locked_row(row_of(scope, database), database, call)
+        return hand_to_locked_row(row_of(scope, database), database, call, function.hidden_rows)
 
     async def adeliver(self, scope: str, effect: SendDelayed, database: str) -> Answer:
         if self.row_scope(scope, effect.event) is None:
@@ -85,7 +85,9 @@ class FunctionKind(Kind):
         function = find(effect.event)
         key = key_of_scope(function.name, scope)
         target = row_of(scope, database).first() if key is None else key
-        return refusal(target) or Call(partial(function, target, fired_event(scope, effect)))
+        return refusal(target, function.hidden_rows) or Call(
+            partial(function, target, fired_event(scope, effect))
+        )
 
     def get_retry(self, scope: str, event: str) -> Retry | None:
         function = find_or_none(event)
@@ -112,13 +114,12 @@ class FunctionKind(Kind):
                 findings.add_group("no_failure_handler", group, name=group.event)
 
 
-def _kept(returned: object) -> object:
+def _kept(returned: object) -> Answer:
     """Keep it as the timer's result. The function has run, so no value may fail the attempt."""
-    job, is_answer = current_timer(), isinstance(returned, Answer)
-    if job and returned is not None and not is_answer:
+    job, answer = current_timer(), as_answer(returned)
+    if job and returned is not None and not isinstance(returned, Answer):
         try:
             job.stored_result = envelope.pack_value("result", returned, config().codec)
         except Exception as error:
             logger.info("What %s returned is not kept as its result: %s", job, error)
-            return Delivered()
-    return returned
+    return answer

@@ -12,6 +12,7 @@ from .._store import store_for
 from .._store.transaction import AttemptTransaction, is_lock_conflict
 from .._worker import rates
 from .._worker.current import current_timer
+from ..models._hidden import HiddenRows, status_of
 
 #: Seconds to wait for a locked row. A busy row is never free for long, so it takes a place in line.
 LOCK_WAIT = 0.5
@@ -23,15 +24,15 @@ _no_wait_until = 0.0
 Receiver = Callable[[Any], object]
 
 
-def hand_over(target: Any, receive: Receiver) -> Answer:
-    return refusal(target) or as_answer(receive(target))
+def hand_over(target: Any, receive: Receiver, hidden_rows: HiddenRows | None = None) -> Answer:
+    return refusal(target, hidden_rows) or as_answer(receive(target))
 
 
-def refusal(target: Any) -> Answer | None:
+def refusal(target: Any, hidden_rows: HiddenRows | None = None) -> Answer | None:
     """Why the current timer is not to be handed to this row or key, if it is not."""
     if target is None:
         return Discarded("terminated")
-    if hasattr(target, "timer_status") and (status := target.timer_status()) != "active":
+    if (status := status_of(target, hidden_rows)) != "active":
         return Discarded(status)
     if (job := current_timer()) is None:
         return None
@@ -42,13 +43,18 @@ def refusal(target: Any) -> Answer | None:
     return PutBack() if rates.is_too_late(job, "with its row") else None
 
 
-def hand_to_locked_row(rows: QuerySet[Any], timers_database: str, receive: Receiver) -> Answer:
+def hand_to_locked_row(
+    rows: QuerySet[Any],
+    timers_database: str,
+    receive: Receiver,
+    hidden_rows: HiddenRows | None = None,
+) -> Answer:
     if rows.db == timers_database:
         with transaction.atomic(rows.db, savepoint=False):
-            return _lock_and_hand_over(rows, receive)
+            return _lock_and_hand_over(rows, receive, hidden_rows)
     # A row on another database gets a transaction there, which commits before the timer's.
     with AttemptTransaction(connections[rows.db]) as on_other:
-        answer = _lock_and_hand_over(rows, receive)
+        answer = _lock_and_hand_over(rows, receive, hidden_rows)
         callbacks = on_other.take_callbacks()
         if not keeps_writes(answer):
             transaction.set_rollback(True, using=rows.db)
@@ -59,7 +65,9 @@ def hand_to_locked_row(rows: QuerySet[Any], timers_database: str, receive: Recei
     return answer
 
 
-def _lock_and_hand_over(rows: QuerySet[Any], receive: Receiver) -> Answer:
+def _lock_and_hand_over(
+    rows: QuerySet[Any], receive: Receiver, hidden_rows: HiddenRows | None
+) -> Answer:
     features, rows = connections[rows.db].features, rows.order_by()
     # The weaker lock still excludes every other writer, and lets foreign keys be checked.
     no_key = features.has_select_for_no_key_update
@@ -67,7 +75,9 @@ def _lock_and_hand_over(rows: QuerySet[Any], receive: Receiver) -> Answer:
     found: list[Any] | None = list(rows.select_for_update(no_key=no_key, skip_locked=skips))
     if not found and skips and rows.exists():
         found = _wait_for(rows.select_for_update(no_key=no_key))
-    return RowIsLocked() if found is None else hand_over(next(iter(found), None), receive)
+    if found is None:
+        return RowIsLocked()
+    return hand_over(next(iter(found), None), receive, hidden_rows)
 
 
 def _wait_for(locked: QuerySet[Any]) -> list[Any] | None:

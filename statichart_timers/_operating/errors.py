@@ -12,6 +12,10 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Func, Q, TextField
 from django.db.models.lookups import Exact, Regex
 
+from .._conf import config
+from .._payload import envelope
+from ..models._errors import ENCRYPTED
+
 _LAST_FRAME = '\n  File "'
 _GROUP_MARGIN = "\n  | "  # of the outermost ExceptionGroup
 _TYPE = r"\n([^ \n:]+)"
@@ -33,6 +37,18 @@ def kind_of(traceback: str) -> str:
     file = frame.partition('"')[0].replace("\\", "/").rpartition("/")[2]
     place = frame and f"{file}:{frame.partition(', in ')[2]}"
     return f"{found[1][:_MOST] if found else ''}@{place[:_MOST]}"
+
+
+def as_stored(traceback: str) -> str:
+    """With a codec it is encrypted, behind just enough plain text to be of the same kind."""
+    error_type, _, place = kind_of(traceback).partition("@")
+    file, _, function = place.rpartition(":")
+    plain = f'  File "{file}", in {function}\n{error_type}' if place else error_type
+    try:
+        codec = config().codec
+        return f"{plain}{ENCRYPTED}{envelope.pack_text(traceback, codec)}" if codec else traceback
+    except Exception as error:  # the attempt has to be recorded all the same
+        return f"{plain}: (not stored, since the codec raised {type(error).__name__})"
 
 
 class ErrorKind(Func):

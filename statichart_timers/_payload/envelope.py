@@ -7,6 +7,7 @@ Version 2, which release 1.1.0 stored for some timers, has the same body.
 """
 
 import re
+from base64 import b64decode, b64encode
 from typing import Any, Protocol
 from zoneinfo import ZoneInfoNotFoundError
 
@@ -39,6 +40,19 @@ def pack_value(name: str, value: object, codec: Codec | None) -> bytes:
 
 def _sealed(body: bytes, codec: Codec | None) -> bytes:
     return b"v1 plain:" + body if codec is None else b"v1 codec:" + codec.encode(body)
+
+
+def pack_text(text: str, codec: Codec) -> str:
+    """`pack`, for a column that holds text."""
+    return b64encode(pack(text, None, codec)).decode()
+
+
+def unpack_text(packed: str, codec: Codec | None) -> str:
+    try:
+        payload = b64decode(packed)
+    except ValueError:
+        raise CorruptPayload("The encrypted text is not base64.") from None
+    return str(unpack(payload, codec)[0])
 
 
 def is_encoded(payload: bytes) -> bool:

@@ -8,9 +8,10 @@ from .. import signals
 from .._conf import config
 from .._core.delivery import Delivered, Discarded, PutBack, RowIsLocked, Skipped, Snooze
 from .._core.durations import parse_duration, whole_milliseconds
-from .._core.errors import CorruptPayload, WorkerLost
-from .._core.retry import Failure, Retry
+from .._core.errors import CorruptPayload, HiddenRow, WorkerLost
+from .._core.retry import Failure, Retry, errors_in
 from .._kinds import kind_of
+from .._operating.errors import as_stored
 from .._store import clock
 from .._store.base import AttemptResult, Claim, FollowUp, Row, Store
 from .._store.transaction import Callback
@@ -56,10 +57,14 @@ def answered(job: TimerJob, answer: object, successor: FollowUp | None) -> Attem
 
 
 def raised(job: TimerJob, error: BaseException) -> AttemptResult:
-    text = _storable("".join(traceback.format_exception(error)))
+    text = as_stored(_storable("".join(traceback.format_exception(error))))
     retry, has_step = backends.policy(job)
+    if isinstance(error, HiddenRow):  # a failure step would meet it too, and rule out `retry()`
+        return _failed(job, error, text, has_step=False)
     if _has_failed(job, error, retry):
-        return _failed(job, error, text, has_step)
+        # Of a group, the failure handler is told the error that decided it, or else the first.
+        errors = errors_in(error)
+        return _failed(job, next(filter(retry.gives_up_on, errors), errors[0]), text, has_step)
     return _after(job, error, AttemptResult("retryable", _backoff_ms(job, retry), error=text))
 
 
@@ -130,10 +135,12 @@ def _backoff_ms(job: TimerJob, retry: Retry) -> int:
         return whole_milliseconds(retry.backoff[min(job.attempts, len(retry.backoff)) - 1])
     try:
         backoff = retry.backoff or config().retry_policy(job.delivery).backoff
-        return whole_milliseconds(parse_duration(backoff(job.attempts), field="BACKOFF"))
+        return whole_milliseconds(parse_duration(backoff(job.attempts), field="backoff"))
     except Exception as error:
-        message = "The BACKOFF of %r failed, so the default one is used."
-        reporting.report_error(job, error, message, job.delivery)
+        owner = "backoff in the Retry" if retry.backoff else "BACKOFF"
+        message = "The %s of %r failed, so the default one is used. It must return a timedelta."
+        name = job.event if retry.backoff else job.delivery
+        reporting.report_error(job, error, message, owner, name)
         return whole_milliseconds(exponential(job.attempts))
 
 

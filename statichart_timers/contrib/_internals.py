@@ -2,7 +2,7 @@
 
 from .._conf import BadSetting, config
 from .._core.batches import batches
-from .._core.delivery import Skipped
+from .._core.delivery import Skipped, as_answer
 from .._core.durations import parse_offset
 from .._core.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
 from .._core.log import logger
@@ -10,6 +10,7 @@ from .._functions import find as find_function
 from .._kinds import Call, FunctionKind, HandlerKind, refusal, register_kind
 from .._operating import renaming
 from .._operating.chunks import in_chunks
+from .._operating.errors import as_stored as stored_error
 from .._operating.findings import Findings, Group, HostCheck
 from .._operating.formatting import from_now, local_time, printable
 from .._operating.renaming import RenameRefused, move_scopes
@@ -43,6 +44,7 @@ __all__ = [
     "Timing",
     "anchored",
     "arm_each",
+    "as_answer",
     "batches",
     "call_handler",
     "checked_at",
@@ -72,6 +74,7 @@ __all__ = [
     "scope_of_pk",
     "scope_starts_with",
     "store_for",
+    "stored_error",
     "tagged_json",
     "tenancy",
 ]

@@ -7,19 +7,20 @@ from damage. The key id tells them apart, and the checksum shows damage to the i
 import hashlib
 import re
 import zlib
-from base64 import urlsafe_b64decode
+from base64 import b64encode, urlsafe_b64decode
 from collections.abc import Sequence
+from typing import Any
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
-from django.db.models import BinaryField
+from django.db.models import BinaryField, Q
 from django.db.models.functions import Substr
 from django.db.models.lookups import Exact
 from django.utils.encoding import force_bytes
 
 from .. import CorruptPayload
 from ..models import TimerJob, TimerQuerySet
-from ._internals import config, envelope, logger
+from ._internals import config, envelope, logger, stored_error
 
 try:
     from cryptography.fernet import Fernet, InvalidToken
@@ -32,6 +33,8 @@ __all__ = ["FernetCodec", "reencrypt", "timers_under_key"]
 
 _STORED = re.compile(rb"fernet1:(\w+):(.+)")
 _KEY = re.compile(rb"[\w+/-]{43}=")
+#: The binary columns that hold what `envelope.pack` writes.
+_PACKED = ["payload", "stored_result", "stored_checkpoint"]
 _CHUNK = 100  # payloads of up to 1 MiB each
 
 
@@ -72,14 +75,25 @@ class FernetCodec:
 
 
 def timers_under_key(key: str | bytes) -> TimerQuerySet:
-    """The timers whose payloads need `key`. Once there are none, the key can be dropped."""
-    prefix = b" codec:fernet1:%b:" % _key_id(key, "key")
-    start = Substr("payload", 3, len(prefix), output_field=BinaryField())  # after "v1" or "v2"
-    return TimerJob.objects.filter(Exact(start, prefix))
+    """The timers that need `key` for anything. Once there are none, the key can be dropped."""
+    header = b"v1 codec:fernet1:%b:" % _key_id(key, "key")
+    as_text = b64encode(header).decode()  # 30 bytes, so it is the start of the whole text
+    return TimerJob.objects.filter(
+        Q(
+            # From the third byte, which is after "v1" or "v2".
+            *(
+                Exact(Substr(each, 3, 28, output_field=BinaryField()), header[2:])
+                for each in _PACKED
+            ),
+            last_error__contains=as_text,
+            extras__failure__encrypted_message__startswith=as_text,
+            _connector=Q.OR,
+        )
+    )
 
 
 def reencrypt(timers: TimerQuerySet) -> int:
-    """Store these timers' payloads again under the newest key, and return how many.
+    """Store these timers' payloads and errors again under the newest key, and return how many.
 
     It does the same for the variables of all charts. It is safe while timers fire. A damaged
     payload is logged and left as it is.
@@ -90,20 +104,33 @@ def reencrypt(timers: TimerQuerySet) -> int:
     count = last = 0
     while chunk := list(timers.filter(pk__gt=last).order_by("pk")[:_CHUNK]):
         for job in chunk:
-            old = bytes(job.payload)
             try:
-                new = envelope.pack(*envelope.unpack(old, codec), codec)
+                count += _store_again(job, codec)
             except CorruptPayload as error:
-                logger.error("The payload of %s was left as it is. %s", job, error)
-                continue
-            # If `arm` has replaced the payload since it was read, the newer one stands.
-            unchanged = TimerJob.objects.using(timers.db).filter(pk=job.pk, payload=old)
-            count += unchanged.update(payload=new)
+                logger.error("%s was left as it is. %s", job, error)
         last = chunk[-1].pk
     for model in apps.get_models():
         if hasattr(model, "_timer_reencrypt"):
             model._timer_reencrypt(timers.db, b"fernet1:%b:" % codec._newest)
     return count
+
+
+def _store_again(job: TimerJob, codec: FernetCodec) -> bool:
+    """What has been replaced since it was read, by `arm` or an attempt, stands."""
+    new: dict[str, Any] = {
+        name: envelope.pack(*envelope.unpack(bytes(getattr(job, name)), codec), codec)
+        for name in _PACKED
+        if getattr(job, name)
+    }
+    if problem := getattr(job.last_error, "problem", None):
+        raise problem
+    if job.last_error:
+        new["last_error"] = stored_error(job.last_error)
+    if job.failure:
+        new["extras"] = job._extras.with_failure(job.failure).stored
+    timer = TimerJob.objects.using(job._state.db).filter(pk=job.pk)
+    changed = [timer.filter((name, getattr(job, name))).update(**{name: new[name]}) for name in new]
+    return any(changed)
 
 
 def _key_id(key: str | bytes, name: str) -> bytes:

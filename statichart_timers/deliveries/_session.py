@@ -32,8 +32,8 @@ class Session(Protocol):
     def timer_status(self) -> str:
         """Return `"active"`, or a word such as `"over"` to have its timers discarded."""
 
-    def on_timer(self, event: Event) -> Answer | None:
-        """Handle the event. Return `None`, `Snooze(delay)` or `Discarded(status)`."""
+    def on_timer(self, event: Event) -> object:
+        """Handle the event. It may return `Snooze(delay)` or `Discarded(status)`."""
 
 
 class SessionDelivery(DeliveryBackend):

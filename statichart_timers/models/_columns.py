@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from .._core.limits import MAX_NAME_LENGTH
 from .._store import clock
 from ..schedules._series import Series
+from ._errors import ErrorField
 from ._extras import Extras
 from ._fields import InstantField, NameField
 from ._states import State
@@ -34,7 +35,7 @@ class TimerColumns(models.Model):
     discard_status = models.CharField(
         _("discard status"), max_length=MAX_NAME_LENGTH, default="", db_default=""
     )
-    last_error = models.TextField(_("last error"), default="", db_default="")
+    last_error: str = ErrorField(_("last error"), default="", db_default="")  # type: ignore[assignment]
     progress = models.FloatField(_("progress"), null=True)
 
     created_at: datetime = InstantField(_("created at"))  # type: ignore[assignment]

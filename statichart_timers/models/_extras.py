@@ -5,7 +5,8 @@ those of these keys that apply:
 
 - `"series"`: its `rule`, and the `occurrence`, `number` and `suspensions` of `Series`;
 - `"calendar"`: its working hours;
-- `"failure"`: the fields of `Failure`, if it is a failure step.
+- `"failure"`: the fields of `Failure`, if it is a failure step. With a codec, it has an
+  `encrypted_message` in place of its `message`.
 """
 
 from dataclasses import asdict
@@ -15,7 +16,9 @@ from typing import Any, cast
 
 from django.core.exceptions import ImproperlyConfigured
 
+from .._conf import config
 from .._core.retry import Failure
+from .._payload import envelope
 from ..schedules import WorkingHours
 from ..schedules._series import Series
 from ..schedules._stored import Rule, from_data, to_data
@@ -50,8 +53,16 @@ class Extras:
 
     @property
     def failure(self) -> Failure | None:
-        failure = self._part("failure")
-        return None if failure is None else Failure(**failure)
+        if (failure := self._part("failure")) is None:
+            return None
+        if (message := failure.get("message")) is None:
+            message = envelope.unpack_text(failure["encrypted_message"], config().codec)
+        return Failure(failure["error_type"], message, failure["attempts"])
+
+    @property
+    def has_failure(self) -> bool:
+        """This needs no codec."""
+        return self._part("failure") is not None
 
     def with_series(self, series: Series | None) -> "Extras":
         return self._with(
@@ -68,7 +79,10 @@ class Extras:
         return self._with(calendar=calendar and to_data(calendar))
 
     def with_failure(self, failure: Failure | None) -> "Extras":
-        return self._with(failure=failure and asdict(failure))
+        fields = failure and asdict(failure)
+        if fields and (codec := config().codec):
+            fields["encrypted_message"] = envelope.pack_text(fields.pop("message"), codec)
+        return self._with(failure=fields)
 
     def _part(self, key: str) -> Any:
         if self.stored is None:

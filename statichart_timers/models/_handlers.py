@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
@@ -12,14 +12,13 @@ from typing import Any, NamedTuple, TypeVar, cast
 from asgiref.sync import async_to_sync
 from django.apps import apps
 
-from .._core.delivery import Answer
 from .._core.durations import Duration, parse_timeout
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
 from .._core.retry import Retry, checked_retry
 from . import _tenancy
 
-Handler = Callable[..., Answer | Awaitable[Answer | None] | None]
+Handler = Callable[..., object]
 _Method = TypeVar("_Method", bound=Handler)
 _SECONDS_TO_UNWIND = 0.1  # between two cancels of an async handler that has timed out
 _events_with_timeouts = set[str]()  # so that arming any other costs nothing
@@ -38,8 +37,8 @@ def timer_handler(
     """Make a `TimerHost` method the handler of `event`. Stack it for several events.
 
     The method takes `(self, event)`, and may be `async def`. It runs in the timer's transaction,
-    with the row locked. It returns `None`, `Snooze(delay)` or `Discarded(status)`. If it raises,
-    its writes roll back and the timer is retried: as `retry` says, or else as the settings say.
+    with the row locked. To return is to succeed, unless the value is a `Snooze` or a `Discarded`.
+    If it raises, its writes roll back, and it is retried as `retry` or else the settings say.
     `timeout` takes the place of its delivery's `TIMEOUT`.
     """
     return _marker("timer_handler", event, retry, timeout)
@@ -51,7 +50,7 @@ def batch_handler(
     """Make a `TimerHost` method a class method that handles many timers of `event` at once.
 
     It takes `(cls, fired)`, where `fired` is a list of `(row, event)`. The rows are locked and
-    live. It returns `None`, or `{row: answer}` for those that are not simply delivered. Its writes
+    live. It may return `{row: answer}` for those that are not simply delivered. Its writes
     commit whatever those answers are. The delivery's `BATCH` sets the size of the list.
     """
     mark = _marker("timer_handler", event, retry, timeout)
@@ -105,14 +104,14 @@ def timeout_of(scope: str, event: str) -> float | None:
     return None
 
 
-def call_handler(handler: Handler, *arguments: object) -> Answer | None:
+def call_handler(handler: Handler, *arguments: object) -> Any:
     """An async handler's ORM calls come back to this thread, and so join its transaction."""
     answer = handler(*arguments)
     if not inspect.isawaitable(answer):
         return answer
     started, ended = Future[asyncio.Task[Any]](), threading.Event()
 
-    async def wait() -> Answer | None:
+    async def wait() -> Any:
         if not started.set_running_or_notify_cancel():  # the timeout came first
             return None
         started.set_result(cast("asyncio.Task[Any]", asyncio.current_task()))

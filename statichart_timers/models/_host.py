@@ -5,7 +5,6 @@ from typing import Any, ClassVar, cast
 
 from django.db import models, router
 
-from .._core.delivery import Answer
 from .._core.effects import Event
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
@@ -36,6 +35,8 @@ class TimerHost:
 
     #: The entry of `DELIVERIES` that this model's timers get, unless `arm` names another.
     timer_delivery: ClassVar[str] = "default"
+    #: `"fire"` or `"discard"`, for the timers of a row that the default manager hides.
+    timer_hidden_rows: ClassVar[str | None] = None
 
     # A mixin in `contrib` adds to the operator's tools by naming a class in each of these.
     # They are dotted paths, so that a worker never imports the admin.
@@ -69,7 +70,7 @@ class TimerHost:
         """
         return "active"
 
-    def on_timer(self, event: Event) -> Answer | None:
+    def on_timer(self, event: Event) -> Any:
         """Call the event's handler. The row is locked, and its status is `"active"`.
 
         Override this to handle all events in one place. An event with no handler raises
@@ -84,7 +85,7 @@ class TimerHost:
     # So a batch may go straight to its batch handler. An override does not have this mark.
     on_timer.__dict__["only_dispatches"] = True
 
-    def _on_timer_failure(self, event: Event, failure: Failure) -> Answer | None:
+    def _on_timer_failure(self, event: Event, failure: Failure) -> Any:
         model: type = type(self)
         handler = self._method_for(event, "failure_handler", failure_handlers_of(model))
         return call_handler(handler, event, failure)

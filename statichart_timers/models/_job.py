@@ -1,5 +1,6 @@
 """The timer: a row in the host's database."""
 
+import re
 import uuid
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -8,13 +9,16 @@ from asgiref.sync import sync_to_async
 from django.db import models, router
 from django.db.models import Case, CharField, Q, Value, When
 from django.db.models.functions import Substr
+from django.db.models.signals import pre_save
+from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
 from .._conf import config
 from .._core.effects import SendDelayed, stored_effect
+from .._core.errors import InvalidTimer
 from .._core.limits import MAX_CALLER_ORDINAL, MAX_DELAY_MS
 from .._core.retry import Failure
-from .._core.states import FINISHED, INTERRUPTED, PENDING, READY
+from .._core.states import FINISHED, INTERRUPTED, PENDING, READY, UNFINISHED
 from .._payload import envelope
 from .._store import clock, store_for
 from ..schedules import Cron, Every, WorkingHours
@@ -65,8 +69,8 @@ class TimerManager(_Manager["TimerJob"]):
 class TimerJob(TimerColumns):
     """One timer: a row that says which `event` goes to which `scope`, and when (`due_at`).
 
-    Change timers only through `TimerJob.objects`, its querysets and `row.timers`. A `save()`,
-    `update()` or `delete()` skips the rules that keep them exact.
+    Change timers only through `TimerJob.objects`, its querysets and `row.timers`. Until a timer
+    has finished, its `save()` and `delete()` raise `InvalidTimer`.
     """
 
     objects: ClassVar[TimerManager] = TimerManager()
@@ -145,6 +149,27 @@ class TimerJob(TimerColumns):
         # Quoted, so that whatever the names hold stays on one line of a log.
         return f"timer {self.pk} ({self.event!r} for {self.scope!r})"
 
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        if self.state in UNFINISHED or self._is_unfinished(kwargs.get("using")):
+            raise InvalidTimer(
+                "save() is refused for a timer that has not finished. Set or replace one with "
+                "arm(), and change one with a queryset's reschedule(), suspend() or retry()."
+            )
+        super().save(*args, **kwargs)
+
+    def delete(self, using: Any = None, keep_parents: bool = False) -> tuple[int, dict[str, int]]:
+        if self._is_unfinished(using):
+            raise InvalidTimer(
+                "delete() is refused for a timer that has not finished. Use cancel(), or "
+                "TimerJob.objects.filter(pk=job.pk).cancel_pending()."
+            )
+        return super().delete(using, keep_parents)
+
+    def _is_unfinished(self, using: str | None) -> bool:
+        """As it is stored, since this instance may be stale."""
+        timers = TimerJob.objects.using(using or self._state.db)
+        return timers.filter(pk=self.pk, state__in=UNFINISHED).exists()
+
     @property
     def effect(self) -> SendDelayed:
         """The `SendDelayed` that was stored, with its `data`. It is decoded at each access."""
@@ -221,3 +246,15 @@ class TimerJob(TimerColumns):
 
 def _opened(packed: bytes | memoryview | None) -> Any:
     return None if packed is None else envelope.unpack(bytes(packed), config().codec)[0]
+
+
+@receiver(pre_save, sender=TimerJob)
+def _upgrade_fixture(*, instance: TimerJob, raw: bool, **_: object) -> None:
+    """Do for a `dumpdata` of 1.0.0 or 1.1.0 what migration 0004 does for a stored timer."""
+    if not raw or instance.kind:
+        return
+    if bytes(instance.payload).startswith(b"v1 "):
+        instance.extras = instance.chain_id = None
+    kinds = [kind for kind in ("invocation", "function") if kind in (instance.extras or {})]
+    is_message = re.fullmatch(r"_post\.[0-9a-f]{32}", instance.send_id)
+    instance.kind = "message" if is_message else next(iter(kinds), "handler")

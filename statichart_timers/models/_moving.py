@@ -29,7 +29,7 @@ def resumed(job: TimerColumns, now: datetime, keep_remaining: bool) -> dict[str,
             skip_until = max(now, run_at)  # or those in between would all follow it at once
     if (series := extras.series) is None:
         return changes
-    was_missed = untried and extras.failure is None and since < clock.to_utc(job.run_at) <= now
+    was_missed = untried and not extras.has_failure and since < clock.to_utc(job.run_at) <= now
     if was_missed and not keep_remaining:
         series = job._series or series
         if (series := series.with_suspension(since, now).skipped()) is None:

@@ -76,13 +76,14 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
     def cancel_pending(self) -> int:
         """Cancel the pending timers, and return how many.
 
-        An executing one is not counted. It runs on, but is not tried again. A failed one is left as
-        it is.
+        An executing one is not counted. It runs on, but is not tried again. As after `cancel`,
+        `retry()` no longer revives a failed one that is among these, or under the same send id.
         """
         live = self._unsliced().filter(CANCEL.affected)
         with transaction.atomic(self.db):
             # Read each timer's chain now: by its turn, it may have passed that to its follow-up.
             chains = dict(live.order_by("pk").values_list("pk", "chain_id"))
+            self._unsliced().filter(RETRY.applies_to).update(superseded=True)
             return sum(self._cancel(ids, chains) for ids in batches(chains, _CHUNK))
 
     @_changes_timers
@@ -266,6 +267,12 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
     def _cancel(self, ids: list[int], chains: dict[int, int | None]) -> int:
         """Cancel these timers, which were all live a moment ago, and note those out of reach."""
         timers = self._all().filter(pk__in=ids)
+        keys = set(timers.values_list("scope", "send_id"))
+        in_scopes = In(IndexedScope("scope"), list({scope for scope, _ in keys}))
+        failed = self._all().filter(in_scopes, RETRY.applies_to)
+        found = failed.values_list("pk", "scope", "send_id")
+        for some in batches([row[0] for row in found if row[1:] in keys], _CHUNK):
+            failed.filter(pk__in=some).update(superseded=True)
         count = timers.pending()._mark_cancelled()
         reached = set(timers.filter(state=State.CANCELLED).values_list("pk", flat=True))
         LateCancel.objects.using(self.db).bulk_create(

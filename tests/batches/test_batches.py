@@ -8,7 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 from statemachine import State, StateChart
 
-from statichart_timers import Delivered, current_timer, signals, timer_function
+from statichart_timers import Snooze, current_timer, signals, timer_function
 from statichart_timers._conf import config
 from statichart_timers._worker.runners import batch
 from statichart_timers.deliveries import ModelDelivery
@@ -113,14 +113,12 @@ def test_an_ordinary_handlers_error_or_snooze_repeats_no_other_members_outside_e
     assert (hits(), len((tmp_path / "notes").read_text().split())) == ([1, 0, 0, 1], 4)
 
 
-@pytest.mark.parametrize("answer", [7, {"row": Delivered()}, "wrong answer"])
+@pytest.mark.parametrize(
+    "answer", [{1: Snooze("1h")}, [Snooze("1h"), None], {Coupon(pk=404): None}]
+)
 def test_a_batch_handlers_wrong_answer_is_an_error_that_says_so(monkeypatch, answer):
     due("many", count=2)
-
-    def handler(cls, fired):
-        return {fired[0][0]: 7} if answer == "wrong answer" else answer
-
-    handle_many_with(monkeypatch, handler)
+    handle_many_with(monkeypatch, lambda cls, fired: answer)
     fire()
     assert outcomes() == [("retryable", 1)] * 2
     assert "TypeError: A batch handler" in timers.first().last_error

@@ -4,6 +4,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from django.db import DatabaseError, transaction
+from django.db.models.functions import Now
 from django.test import TestCase
 from django.utils import timezone
 from hypothesis import given, settings
@@ -11,9 +12,11 @@ from hypothesis import strategies as st
 
 from statichart_timers import InvalidTimer, signals
 from statichart_timers.models import TimerJob
+from statichart_timers.models._handlers import handlers_of
 from statichart_timers.testing import TimerClock
 from tests.apps.clock.models import Alarm, Ring
 from tests.apps.core.models import Effect
+from tests.apps.keys.models import ByInstant
 from tests.support.timers import deliveries, fresh, in_thread, scripted
 
 pytestmark = pytest.mark.django_db
@@ -271,3 +274,23 @@ class TestInDjangosOwnTestCase(TestCase):
         self.alarm.timers.arm("jam", after="1m")
         with pytest.raises(ValueError, match="jammed"):
             self.clock.advance("1m")
+
+
+def test_the_databases_now_follows_the_clock(alarm):
+    with TimerClock(datetime(2040, 1, 1, tzinfo=UTC)) as clock:
+        clock.advance("1h")
+        assert Alarm.objects.values_list(Now(), flat=True).get() == clock.now()
+        assert ByInstant.objects.create().pk == clock.now()
+    assert Alarm.objects.values_list(Now(), flat=True).get().year < 2040
+
+
+@pytest.mark.django_db(databases=["default", "other"])
+def test_a_callback_on_another_database_runs(timer_clock, alarm, monkeypatch):
+    transaction.on_commit(lambda: 1 / 0, using="other")  # the test's own is left alone
+    handlers_of(Alarm)  # they are looked up once
+    monkeypatch.setattr(
+        Alarm, "ring", lambda *_: transaction.on_commit(Ring.objects.create, using="other")
+    )
+    job = alarm.timers.arm("ring", after="1h")
+    timer_clock.advance("2h")
+    assert rings() == [job.due_at]

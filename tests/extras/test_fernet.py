@@ -1,13 +1,19 @@
 import pytest
 from cryptography.fernet import Fernet
+from django.core import serializers
 from django.core.exceptions import ImproperlyConfigured
 from hypothesis import given
 from hypothesis import strategies as st
 
 from statichart_timers import CorruptPayload
+from statichart_timers._operating.errors import ErrorKind, kind_of, with_error
+from statichart_timers._payload.envelope import pack
 from statichart_timers.contrib.fernet import FernetCodec, reencrypt, timers_under_key
 from statichart_timers.models import TimerJob
+from tests.apps.plans.functions import nudge
+from tests.apps.plans.models import Entry
 from tests.support.checks import check_messages
+from tests.support.sql import sql
 from tests.support.timers import deliveries, fire, fresh, scripted, wait_for_state
 
 pytestmark = pytest.mark.django_db
@@ -148,6 +154,67 @@ def test_reencrypt_keeps_a_payload_that_was_armed_meanwhile(use_keys, monkeypatc
         patch.setattr(FernetCodec, "decode", arm_meanwhile)
         assert reencrypt(TimerJob.objects.all()) == 0
     assert fresh(job).effect.data == "new"
+
+
+def is_stored_in_plain():
+    return SECRET in str(sql("SELECT last_error, extras FROM statichart_timers_timerjob"))
+
+
+def fail_with_the_secret(clock):
+    """Return the failed timer and its failure step."""
+    clock.raise_errors = False
+    nudge.arm("key", after="0s", data=[["throw", "OSError", SECRET]])
+    return clock.advance("1m")[-2:]
+
+
+def test_errors_are_encrypted_and_still_group_by_type(use_keys, timer_clock):
+    use_keys(NEW)
+    failed, step = fail_with_the_secret(timer_clock)
+    assert not is_stored_in_plain()
+    assert SECRET in failed.last_error
+    assert (fresh(failed).last_error, fresh(step).failure.message) == (failed.last_error, SECRET)
+    assert Entry.objects.get(kind="gave up").detail == ["key", "OSError"]
+    kind = TimerJob.objects.values_list(ErrorKind(), flat=True).get(pk=failed.pk)
+    assert kind == kind_of(failed.last_error) == "OSError@script.py:throw"
+    assert list(TimerJob.objects.filter(with_error("OSError"))) == [failed]
+    use_keys(OLD)
+    assert "OSError: (encrypted) The payload is encrypted with the key" in fresh(failed).last_error
+
+
+def test_no_dump_load_or_save_writes_an_error_in_plain(use_keys, timer_clock):
+    use_keys(NEW)
+    failed, _ = fail_with_the_secret(timer_clock)
+    dump = serializers.serialize("json", TimerJob.objects.all())
+    for each in serializers.deserialize("json", dump):
+        each.save()
+    failed.refresh_from_db()
+    failed.save()
+    assert (SECRET in dump, is_stored_in_plain()) == (False, False)
+    assert SECRET in fresh(failed).last_error
+
+
+@pytest.mark.parametrize("keys", [[], [OLD]], ids=["plain", "old key"])
+def test_reencrypt_covers_errors(use_keys, timer_clock, keys):
+    use_keys(*keys)
+    failed, step = fail_with_the_secret(timer_clock)
+    traceback, failure = failed.last_error, step.failure
+    TimerJob.objects.update(payload=b"v1 plain:[null,null]")  # so only the errors need a key
+    use_keys(NEW, OLD)
+    assert timers_under_key(OLD).count() == 2 * len(keys)
+    assert reencrypt(TimerJob.objects.all()) == 2
+    assert (timers_under_key(OLD).count(), is_stored_in_plain()) == (0, False)
+    use_keys(NEW)
+    assert (fresh(failed).last_error, fresh(step).failure) == (traceback, failure)
+
+
+@pytest.mark.parametrize("name", ["result", "checkpoint"])
+def test_reencrypt_covers_results_and_checkpoints(use_keys, name):
+    job = secret_timer()
+    TimerJob.objects.update(**{f"stored_{name}": pack(SECRET, None, FernetCodec([OLD]))})
+    use_keys(NEW, OLD)
+    assert reencrypt(timers_under_key(OLD)) == 1
+    use_keys(NEW)
+    assert getattr(fresh(job), name) == SECRET
 
 
 def test_reencrypt_needs_the_codec():

@@ -9,8 +9,6 @@ from statichart_timers.contrib.fsm import TimedFSM
 from statichart_timers.contrib.statemachine import ChartModel
 from statichart_timers.models import TimerHost, failure_handler, timer_handler
 from tests.apps.core.models import VisibleOnly
-from tests.apps.hidden.models import SafeCheckout, SafeInvoice, SafeOrder
-from tests.support.timers import fire, fresh
 
 KINDS = [TimerHost, TimedFSM, ChartModel]
 
@@ -22,16 +20,20 @@ def warnings(*bases, **members):
             bases = (*bases, models.Model)
         type("Thing", bases, {"__module__": "tests.apps.hidden.models", **members})
         found = run_checks(apps.get_app_configs(), tags=["statichart_timers"])
-    return {each.id[-4:]: f"{each.msg} {each.hint}" for each in found if ".W5" in each.id}
+    return {each.id[-4:]: f"{each.msg} {each.hint}" for each in found if each.id[-3] == "5"}
 
 
 @pytest.mark.once
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_model_that_hides_rows_is_warned_until_it_has_a_timer_status(kind):
+def test_a_model_that_hides_rows_must_say_whether_their_timers_fire(kind):
+    def hiding(**members):
+        return warnings(kind, objects=VisibleOnly(), hidden=models.BooleanField(), **members)
+
+    assert "Set timer_hidden_rows" in hiding()["E501"]
+    assert "cannot be 'skip'" in hiding(timer_hidden_rows="skip")["E501"]
+    assert hiding(timer_status=lambda self: "active") == hiding(timer_hidden_rows="fire") == {}
     bases = (SafeDeleteModel, kind) if kind is ChartModel else (kind, SafeDeleteModel)
-    assert "Define timer_status()" in warnings(*bases)["W501"]
-    assert warnings(*bases, timer_status=lambda self: "active") == {}
-    assert warnings(kind) == {}
+    assert warnings(*bases) == warnings(kind) == {}
 
 
 class NeedsRequest(models.Manager):
@@ -48,8 +50,8 @@ class Ordered(models.Manager):
 @pytest.mark.parametrize(
     ("manager", "is_base", "expected"),
     [
-        (VisibleOnly, False, ["W501"]),
-        (SoftDeletableManager, False, ["W501"]),
+        (VisibleOnly, False, ["E501"]),
+        (SoftDeletableManager, False, ["E501"]),
         (VisibleOnly, True, []),  # a delivery does not find the row, and discards its timer
         (Ordered, False, []),
         (NeedsRequest, False, []),
@@ -59,20 +61,6 @@ def test_only_a_manager_that_hides_what_a_delivery_finds_is_warned_of(manager, i
     meta = type("Meta", (), {"base_manager_name": "objects"} if is_base else {})
     fields = {"hidden": models.BooleanField(), "is_removed": models.BooleanField()}
     assert list(warnings(TimerHost, objects=manager(), Meta=meta, **fields)) == expected
-
-
-@pytest.mark.django_db
-@pytest.mark.parametrize("model", [SafeOrder, SafeInvoice, SafeCheckout])
-def test_the_cure_in_the_docs_discards_a_deleted_rows_timer_and_no_other(model):
-    deleted, kept = model.objects.create(), model.objects.create()
-    jobs = [row.timers.arm("timeout", after="0s") for row in (deleted, kept)]
-    deleted.delete()
-    fire()
-    assert [(fresh(job).state, fresh(job).discard_status) for job in jobs] == [
-        ("discarded", "deleted"),
-        ("delivered", ""),
-    ]
-    assert list(model.objects.all()) == [kept]
 
 
 @pytest.mark.once

@@ -6,7 +6,7 @@ from django.db import InterfaceError, OperationalError, router, transaction
 from django_fsm.signals import post_transition
 
 from ... import Discarded, Event, Snooze, current_timer
-from .._internals import Skipped, logger, report_error
+from .._internals import Skipped, as_answer, logger, report_error
 from . import _arming, _rows
 from ._machine import Machine, TimedTransition, Values, machine_of, plain_state
 from ._rows import TimedRow
@@ -92,7 +92,7 @@ def _take(row: TimedRow, timed: TimedTransition) -> Discarded | Snooze | None:
     database = _database_of(row)
     try:
         with transaction.atomic(database), taking(row, timed.name):
-            result = getattr(row, timed.name)()
+            result = as_answer(getattr(row, timed.name)())
             if isinstance(result, Discarded | Snooze):
                 transaction.set_rollback(True, database)
                 return result

@@ -42,8 +42,7 @@ class AuditedOffer(Offer):
 
 
 class SafeOffer(Offer, SafeDeleteModel):
-    def timer_status(self):
-        return "deleted" if self.deleted else "active"
+    pass
 
 
 class RemovableOffer(Offer, SoftDeletableModel):
