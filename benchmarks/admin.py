@@ -107,7 +107,7 @@ def requests(client):
         *("state=scheduled&queue=rare&q=core", "overdue=yes&delivery=script"),
     ]
     paths = [f"{LIST}?{query}" for query in queries]
-    paths += [f"{LIST}95/change/", "/admin/core/device/1/change/"]
+    paths += [f"{LIST}95/change/", f"{LIST}deliveries/", "/admin/core/device/1/change/"]
     return {
         **{path.removeprefix(LIST): partial(get, path) for path in paths},
         "confirmation": ask_about_all,

@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Count, Q
+from django.db.models import Count
 
 from ._conf import config
-from ._core.states import PENDING, READY
-from ._operating.figures import Wait, counted_as, longest_waits
+from ._core.states import PENDING
+from ._operating.figures import Wait, counted_as, longest_waits, waits_for
 from ._store import clock, store_for
 from ._store.base import Lane
 from .models import TimerJob, TimerQuerySet
+from .models._holds import HELD, PAUSED
 from .models._states import State
 
 __all__ = ["Figures", "Status", "get_status"]
@@ -20,7 +21,7 @@ __all__ = ["Figures", "Status", "get_status"]
 
 @dataclass(frozen=True, kw_only=True)
 class Figures:
-    """Counts of timers. `overdue`, `retrying` and `suspended` are all among the `pending`."""
+    """Counts of timers. All but `executing` and `failed` are among the `pending`."""
 
     pending: int
     overdue: int
@@ -28,6 +29,9 @@ class Figures:
     suspended: int
     executing: int
     failed: int
+    #: Due, but not overdue: they wait for a pause to end, or for a `RATE` or a `CONCURRENCY`.
+    paused: int = 0
+    held: int = 0
     #: When the timer that has waited longest could first have fired, and how long ago that is.
     waiting_since: datetime | None
     lag: timedelta
@@ -55,15 +59,16 @@ def get_status(timers: TimerQuerySet | None = None) -> Status:
     # Each alternative is the condition of an index, so delivered timers need not be read.
     counted = timers.filter(counted_as("pending") | counted_as("executing") | counted_as("failed"))
     now = store_for(timers.db).now()
-    groups = counted.values_list("state", *Lane._fields).annotate(
-        count=Count("*"), due=Count("run_at", filter=Q(run_at__lte=now))
+    groups = counted.annotate(waits_for=waits_for(now)).values_list(
+        "state", "waits_for", *Lane._fields
     )
     overdue = set()
-    for state, *columns, count, due in groups:
+    for state, reason, *columns, count in groups.annotate(count=Count("*")):
         lane = Lane(*columns)
         counts[lane.queue][state] += count
-        if due and state in READY:
-            counts[lane.queue]["overdue"] += due
+        if reason is not None:
+            counts[lane.queue][reason or "overdue"] += count
+        if reason == "":
             overdue.add(lane)
     waits = longest_waits(timers, overdue, now)
 
@@ -80,6 +85,8 @@ def _figures(counts: Counter[str], wait: Wait | None, now: datetime) -> Figures:
         suspended=counts[State.SUSPENDED],
         executing=counts[State.EXECUTING],
         failed=counts[State.FAILED],
+        paused=counts[PAUSED],
+        held=counts[HELD],
         waiting_since=clock.for_host(wait.since) if wait else None,
         lag=now - wait.since if wait else timedelta(0),
         awaits_rescue=bool(wait and wait.timed_out),

@@ -9,11 +9,12 @@ from .._conf import config
 from .._core.states import PRUNABLE, READY
 from .._worker import backends
 from ..models import TimerJob
+from ..models._holds import PAUSED, holds_in
 from ..models._states import State
 from .facts import has_extra, is_skipped_on_resume
 from .figures import LATE
-from .formatting import from_now, printable, span
-from .times import due, is_late, is_overdue, offset, waited
+from .formatting import from_now, percent, printable, span
+from .times import due, hold, is_late, is_overdue, offset, waited
 
 
 def diagnose(job: TimerJob) -> Iterator[str]:
@@ -25,6 +26,7 @@ def diagnose(job: TimerJob) -> Iterator[str]:
         "delivery": printable(job.delivery),
         "status": printable(job.discard_status),
         "next": from_now(offset(job, job.run_at)),
+        "progress": percent(job.progress or 0),
         "waited": span(waited(job)),
         "tried": from_now(offset(job, job.attempted_at or job.run_at)),
         "finished": from_now(offset(job, job.finished_at or job.run_at)),
@@ -56,6 +58,8 @@ def _sentences(job: TimerJob) -> Iterator[str]:
     cancelled = job.cancel_requested()
     if job.state == State.EXECUTING:
         yield gettext("A worker is delivering it. Attempt %(attempts)d began %(tried)s.")
+        if job.runner and job.progress is not None:
+            yield gettext("It is %(progress)s done.")
         running_for = -offset(job, job.attempted_at or job.run_at)
         if job.timeout and (running_for - LATE).total_seconds() > job.timeout:
             yield gettext("That is well past its timeout. Is a cluster running, to rescue it?")
@@ -108,16 +112,32 @@ def _was_snoozed(job: TimerJob) -> bool:
     return not was_retried and offset(job, job.run_at) > offset(job, job.attempted_at)
 
 
+def _hold(job: TimerJob, *, is_its_own: bool) -> str:
+    if is_its_own and hold(job) == PAUSED:
+        return gettext("It is due, but its delivery, “%(delivery)s”, is paused.")
+    if is_its_own:
+        return gettext("It is due, and held by a limit of its delivery, “%(delivery)s”.")
+    if hold(job) == PAUSED:
+        return gettext("It is due, but follows a timer of its scope whose delivery is paused.")
+    return gettext("It is due, but follows a timer of its scope that is held by a limit.")
+
+
 def _wait(job: TimerJob) -> Iterator[str]:
     if job.state == State.RETRYABLE:
         yield gettext("Attempt %(attempts)d of %(most)d went wrong.")
     elif _was_snoozed(job):
         yield gettext("Its handler snoozed it.")
+    own_hold = holds_in(job._state.db or TimerJob.objects.db).reasons.get(job.delivery)
+    if hold(job):
+        yield _hold(job, is_its_own=bool(own_hold))
+        return
     if not is_overdue(job):
         if job.attempted_at:
             yield gettext("The next try is %(next)s.")
         else:
             yield gettext("It is not due yet: it fires %(next)s.")
+        if own_hold == PAUSED:
+            yield gettext("But its delivery, “%(delivery)s”, is paused, and it waits for that too.")
         return
     if job.wait_until:
         yield gettext("It is due, and waits for its row, which another transaction has locked.")
@@ -126,7 +146,7 @@ def _wait(job: TimerJob) -> Iterator[str]:
         yield gettext("It was made due ahead of its deadline.")
     yield gettext("It is due, and has waited %(waited)s for a worker.")
     of_scope = TimerJob.objects.using(job._state.db).filter(scope=job.scope)
-    if of_scope.filter(state=State.EXECUTING).exists():
+    if not job.runner and of_scope.filter(state=State.EXECUTING, runner="").exists():
         yield gettext("Another timer of its scope is executing, and they fire one at a time.")
     elif is_late(job):
         yield gettext(

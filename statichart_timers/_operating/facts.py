@@ -3,16 +3,19 @@
 Each `job` comes from `for_display`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
-from typing import Any
+from pprint import pformat
+from typing import Any, NamedTuple
 
+from django.core.exceptions import ImproperlyConfigured
 from django.utils.translation import gettext
 
+from .._core.errors import CorruptPayload
 from .._kinds import kind_of
 from .._store import clock
 from ..models import TimerJob
-from .formatting import printable
+from .formatting import percent, printable, printable_lines
 from .times import offset
 
 _NAMES = ("send_id", "ordinal", "queue", "delivery", "attempts")
@@ -21,6 +24,30 @@ _TIMES = (
     *("suspended_at", "resumed_at", "finished_at", "dismissed_at"),
 )
 _COMING = 3  # occurrences
+_MOST_DATA = 20_000  # characters
+
+
+class Shown(NamedTuple):
+    """A user's data as text, or else the `problem` that keeps it from being opened."""
+
+    text: str = ""
+    is_cut: bool = False
+    problem: str = ""
+
+
+def shown(read: Callable[[], object]) -> Shown:
+    try:
+        text = pformat(read(), sort_dicts=False)
+    except (CorruptPayload, ImproperlyConfigured) as error:
+        return Shown(problem=printable(str(error)))
+    except Exception as error:  # a codec's message may quote `caller_context`
+        return Shown(problem=type(error).__name__)
+    return Shown(printable_lines(text[:_MOST_DATA]), is_cut=len(text) > _MOST_DATA)
+
+
+def result(job: TimerJob) -> Shown | None:
+    """What its function returned, if that was kept."""
+    return None if job.stored_result is None else shown(lambda: job.result)
 
 
 def facts(job: TimerJob) -> list[tuple[str, str]]:
@@ -30,6 +57,8 @@ def facts(job: TimerJob) -> list[tuple[str, str]]:
         *kind_of(job).describe(job),
         *_extra_facts(job),
         *((_label(name), getattr(job, name)) for name in _NAMES),
+        *([] if job.progress is None else [(_label("progress"), percent(job.progress))]),
+        *([(gettext("workers lost"), job.losses)] if job.losses else []),
         (_label("timeout"), timeout),
         (gettext("idempotency key"), job.idempotency_key),
     ]

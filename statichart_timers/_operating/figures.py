@@ -8,14 +8,17 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from django.db.models import Q
+from django.db.models import Case, Q, Value, When
 from django.db.models.functions import Coalesce, Greatest
+from django.db.models.lookups import Exact
 
 from .._core.states import PENDING, READY
 from .._store import clock
 from .._store.base import Lane
 from ..models import TimerJob, TimerQuerySet
 from ..models._changes import CANCEL, FAILED
+from ..models._fields import DatabaseNow
+from ..models._holds import Hold, holds_in
 from ..models._late_cancel import cancelled_late
 from ..models._states import State
 
@@ -47,6 +50,17 @@ def counted_as(name: str) -> Q:
     return Q(state=name) & ~cancelled_late() if name in PENDING else Q(state=name)
 
 
+def waits_for(now: datetime | None = None) -> Case:
+    """For a due timer, `"paused"`, `"held"`, or `""` for a worker. For any other, `None`."""
+    is_due = Q(state__in=READY, run_at__lte=now or DatabaseNow())
+    return Case(When(is_due, then=Hold()), default=Value(None))
+
+
+def with_hold(reason: str, reasons: dict[str, str] | None = None) -> Q:
+    """Of the due timers, those that `waits_for` gives this reason."""
+    return Q(Exact(Hold(reasons), reason))
+
+
 def ready(timers: TimerQuerySet) -> TimerQuerySet:
     """Those that fire once their `run_at` has come, in the order of their index."""
     return timers.all()._uncancelled(*READY).order_by(*Lane._fields, "run_at")
@@ -58,8 +72,13 @@ def ready_lanes(timers: TimerQuerySet) -> Iterator[Lane]:
     found = lanes.first()
     while found:
         yield (lane := Lane(*found))
-        in_queue = lanes.filter(queue=lane.queue, delivery__gt=lane.delivery)
-        found = in_queue.first() or lanes.filter(queue__gt=lane.queue).first()
+        # Hop through the index: the last column that can still grow does so.
+        columns = list(lane._asdict().items())
+        later = (
+            lanes.filter(Q(*columns[:index], (f"{name}__gt", value))).first()
+            for index, (name, value) in reversed(list(enumerate(columns)))
+        )
+        found = next(filter(None, later), None)
 
 
 def could_fire_at(job: TimerJob) -> datetime:
@@ -70,9 +89,16 @@ def could_fire_at(job: TimerJob) -> datetime:
 def longest_waits(timers: TimerQuerySet, lanes: Iterable[Lane], now: datetime) -> dict[str, Wait]:
     """The longest wait in each queue that has one. Overdue timers are looked for in `lanes`."""
     waits: dict[str, Wait] = {}
+    holds = holds_in(timers.db)
+    due = ready(timers).filter(
+        with_hold("", holds.reasons) if holds.reasons else Q(), run_at__lte=now
+    )
     for lane in lanes:
-        if wait := _longest_overdue(ready(timers).filter(**lane._asdict(), run_at__lte=now)):
-            wait = wait._replace(since=min(wait.since, now))
+        if lane.delivery in holds.reasons:
+            continue
+        if wait := _longest_overdue(due.filter(**lane._asdict())):
+            since = max(wait.since, holds.free_since.get(lane.delivery, wait.since))
+            wait = wait._replace(since=min(since, now))
             waits[lane.queue] = min(waits.get(lane.queue, wait), wait)
     # With no cluster left to rescue it, a dead worker's timer stays executing.
     running = timers.filter(state=State.EXECUTING, timeout__isnull=False).order_by()

@@ -38,6 +38,11 @@ def span(duration: timedelta) -> str:
     return ngettext("%d day", "%d days", days) % days
 
 
+def percent(progress: float) -> str:
+    """Rounded down, so that only what is done reads as 100%."""
+    return f"{int(round(progress * 100, 6))}%"
+
+
 def from_now(offset: timedelta) -> str:
     """`"in 5 min"`, or `"5 min ago"`."""
     phrase = gettext("in %(span)s") if offset > timedelta(0) else gettext("%(span)s ago")

@@ -3,16 +3,17 @@
 from datetime import datetime, timedelta
 from typing import Any
 
-from .._core.states import READY
 from .._store import clock
 from ..models import TimerJob, TimerQuerySet
 from ..models._fields import DatabaseNow
-from .figures import LATE, could_fire_at
+from ..models._holds import holds_in
+from .figures import LATE, could_fire_at, waits_for
 
 
 def for_display(timers: TimerQuerySet) -> TimerQuerySet:
-    """Without their payloads, and with the clock as `now`, which the functions below need."""
-    return timers.defer("payload", "stored_checkpoint", "stored_result").annotate(now=DatabaseNow())
+    """Without their payloads, and with `now` and `waits_for`, which the functions below need."""
+    timers = timers.defer("payload", "stored_checkpoint", "stored_result")
+    return timers.annotate(now=DatabaseNow(), waits_for=waits_for())
 
 
 def offset(job: Any, moment: datetime) -> timedelta:
@@ -26,12 +27,20 @@ def due(job: TimerJob) -> datetime:
 
 
 def waited(job: TimerJob) -> timedelta:
-    return -offset(job, could_fire_at(job))
+    """For a worker."""
+    since = could_fire_at(job)
+    free_since = holds_in(job._state.db or TimerJob.objects.db).free_since
+    return -offset(job, max(since, free_since.get(job.delivery, since)))
 
 
-def is_overdue(job: TimerJob) -> bool:
-    return job.state in READY and offset(job, job.run_at) <= timedelta(0)
+def hold(job: Any) -> str | None:
+    """`"paused"` or `"held"` if it is due, and that is what keeps it."""
+    return job.waits_for or None
+
+
+def is_overdue(job: Any) -> bool:
+    return bool(job.waits_for == "")
 
 
 def is_late(job: TimerJob) -> bool:
-    return job.state in READY and waited(job) > LATE
+    return is_overdue(job) and waited(job) > LATE

@@ -11,9 +11,10 @@ from django.utils.translation import gettext
 
 from .._core.states import PENDING
 from .._operating.facts import has_extra, is_skipped_on_resume
-from .._operating.formatting import error_summary, from_now, local_time, printable
-from .._operating.times import due, is_overdue, offset
+from .._operating.formatting import error_summary, from_now, local_time, percent, printable
+from .._operating.times import due, hold, is_overdue, offset
 from ..models import TimerJob
+from ..models._holds import PAUSED
 from ..models._states import State
 
 _PAIR = '<span class="timers-main">{}</span> <span class="timers-aside {}">{}</span>'
@@ -36,6 +37,10 @@ def state_label(name: str) -> str:
     return gettext("dismissed") if name == "dismissed" else str(State(name).label)
 
 
+def hold_label(reason: str) -> str:
+    return gettext("paused") if reason == PAUSED else gettext("held by a limit")
+
+
 def badge(job: TimerJob) -> str:
     name = "dismissed" if job.dismissed_at else job.state
     return format_html('<span class="timers-state {}">{}</span>', name, state_label(name))
@@ -44,7 +49,11 @@ def badge(job: TimerJob) -> str:
 def state(job: TimerJob) -> str:
     if is_overdue(job):
         return format_html(_PAIR, badge(job), "timers-bad", gettext("overdue"))
-    if job.state == State.SUSPENDED and is_skipped_on_resume(job):
+    if reason := hold(job):
+        return format_html(_PAIR, badge(job), "timers-held", hold_label(reason))
+    if job.state == State.EXECUTING and job.progress is not None:
+        aside = gettext("%(progress)s done") % {"progress": percent(job.progress)}
+    elif job.state == State.SUSPENDED and is_skipped_on_resume(job):
         aside = gettext("skipped if resumed")
     elif job.state == State.SUSPENDED and offset(job, job.run_at) <= timedelta(0):
         aside = gettext("fires at once if resumed")

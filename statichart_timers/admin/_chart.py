@@ -6,6 +6,7 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from .._core.states import COMMITTED
+from .._operating.figures import ready
 from .._store.base import Lane
 from ..models import TimerQuerySet
 from ._queries import Tally, tally, waiting
@@ -25,9 +26,26 @@ class Bar(NamedTuple):
     height: int
 
 
-def chart(timers: TimerQuerySet, lanes: list[Lane], now: datetime) -> dict[str, object]:
+def chart(
+    timers: TimerQuerySet,
+    unheld: TimerQuerySet,
+    lanes: list[Lane],
+    free_lanes: list[Lane],
+    now: datetime,
+) -> dict[str, object]:
+    """`unheld` and `free_lanes` leave out what a pause or a limit keeps: that is not overdue."""
     starts = [now + step * _STEP for step in range(-_STEPS, _STEPS)]
-    stacks = [_stack(timers, lanes, start, is_past=start < now) for start in starts]
+    late_lanes = _in_use(timers, free_lanes, starts[0], now)
+    coming_lanes = _in_use(timers, lanes, now, starts[-1] + _STEP)
+    stacks = [
+        {
+            "fired": _fired(timers, start),
+            "overdue": waiting(unheld, late_lanes, start, start + _STEP),
+        }
+        if start < now
+        else {"coming": waiting(timers, coming_lanes, start, start + _STEP)}
+        for start in starts
+    ]
     peak = max(
         (
             Tally(sum(t.count for t in s.values()), any(t.capped for t in s.values()))
@@ -52,18 +70,17 @@ def chart(timers: TimerQuerySet, lanes: list[Lane], now: datetime) -> dict[str, 
     }
 
 
-def _stack(
-    timers: TimerQuerySet, lanes: list[Lane], start: datetime, *, is_past: bool
-) -> dict[str, Tally]:
-    due = tally(waiting(timers, lanes, start, start + _STEP))
-    if not is_past:
-        return {"coming": due}
+def _in_use(timers: TimerQuerySet, lanes: list[Lane], start: datetime, end: datetime) -> list[Lane]:
+    """Each bar asks each lane, so leave out those that have nothing to draw."""
+    in_view = ready(timers).filter(run_at__gt=start, run_at__lte=end).values("pk")
+    return [lane for lane in lanes if in_view.filter(**lane._asdict()).first()]
+
+
+def _fired(timers: TimerQuerySet, start: datetime) -> Tally:
     fired = timers.filter(
-        state__in=COMMITTED,
-        finished_at__gt=start,
-        finished_at__lte=start + _STEP,
+        state__in=COMMITTED, finished_at__gt=start, finished_at__lte=start + _STEP
     )
-    return {"fired": tally(fired.order_by("state", "finished_at")), "overdue": due}
+    return tally(fired.order_by("state", "finished_at"))
 
 
 def _clock_time(moment: datetime) -> str:

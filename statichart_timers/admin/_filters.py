@@ -14,15 +14,19 @@ from django.utils.translation import gettext_lazy as _
 from .._conf import config
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
+from .._core.states import READY
 from .._operating.errors import with_error
-from .._operating.figures import STATE_NAMES, counted_as, ready_lanes
+from .._operating.figures import STATE_NAMES, counted_as, ready_lanes, with_hold
 from .._operating.formatting import printable
 from .._operating.search import as_uuid, id_of_idempotency_key, of_models, scope_starts_with, search
 from ..models import TimerHost, TimerQuerySet
+from ..models._fields import DatabaseNow
 from ..models._handlers import handlers_of
+from ..models._holds import HELD, PAUSED
 from ..models._scopes import model_of
 from ..models._states import State
 from . import _queries
+from ._cells import hold_label
 
 _SAMPLE = 1000  # the latest timers, whose events and models are offered
 _CHOICES = 30
@@ -48,12 +52,15 @@ class OverdueFilter(admin.SimpleListFilter):
     parameter_name = "overdue"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [("yes", _("overdue"))]
+        return [("yes", _("overdue")), (HELD, hold_label(HELD)), (PAUSED, hold_label(PAUSED))]
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
-        if self.value() not in (None, "yes"):
+        if (value := self.value()) is None:
+            return queryset
+        if value not in ("yes", HELD, PAUSED):
             raise IncorrectLookupParameters
-        return queryset.overdue() if self.value() else queryset
+        due = queryset._uncancelled(*READY).filter(run_at__lte=DatabaseNow())
+        return due.filter(with_hold("" if value == "yes" else value))
 
 
 class _NameFilter(admin.SimpleListFilter):

@@ -5,21 +5,25 @@ from datetime import datetime
 from django.contrib.admin import AdminSite
 
 from .._core.states import COMMITTED
-from .._operating.figures import LATE, longest_waits, ready_lanes
-from .._operating.formatting import from_now, local_time, span
+from .._operating.figures import LATE, longest_waits, ready_lanes, with_hold
+from .._operating.formatting import from_now, local_time, printable, span
 from .._store import clock, store_for
 from .._store.base import Lane
 from ..models import TimerQuerySet
+from ..models._holds import PAUSED, holds_in
 from ..models._states import State
-from ._cells import state_label, url
+from ._cells import hold_label, state_label, url
 from ._chart import chart
 from ._errors import error_groups
-from ._queries import in_state, tally, tally_state, waiting
+from ._queries import in_delivery, in_state, tally_state, waiting
 
 
 def overview(site: AdminSite, timers: TimerQuerySet, *, brief: bool) -> dict[str, object]:
     """`brief` leaves out the chart and the errors, which would push a list off the screen."""
     now, lanes = store_for(timers.db).now(), list(ready_lanes(timers))
+    reasons = holds_in(timers.db).reasons
+    free_lanes = [lane for lane in lanes if lane.delivery not in reasons]
+    unheld = timers.filter(with_hold("", reasons)) if reasons else timers
     counts = {state: tally_state(timers, state) for state in (*State.values, "dismissed")}
     return {
         "states": [
@@ -34,16 +38,24 @@ def overview(site: AdminSite, timers: TimerQuerySet, *, brief: bool) -> dict[str
         "troubled": bool(counts[State.RETRYABLE].count or counts[State.FAILED].count),
         "retrying": counts[State.RETRYABLE],
         "failed": counts[State.FAILED],
-        "oldest": _longest_wait(site, timers, lanes, now),
+        "oldest": _longest_wait(site, timers, unheld, free_lanes, now),
+        "holds": [
+            {"alias": printable(alias), "label": hold_label(reason), "tally": due}
+            for alias, reason in sorted(reasons.items())
+            for due in [waiting(timers, in_delivery(lanes, alias), None, now)]
+            if due.count or reason == PAUSED
+        ],
+        "has_pause": PAUSED in reasons.values(),
+        "deliveries_url": url(site, "deliveries"),
         "last_fired": _last_fired(timers, now),
         "errors": None if brief else error_groups(site, timers, counts, now),
-        "chart": None if brief else chart(timers, lanes, now),
+        "chart": None if brief else chart(timers, unheld, lanes, free_lanes, now),
         "now": local_time(now),
     }
 
 
 def _longest_wait(
-    site: AdminSite, timers: TimerQuerySet, lanes: list[Lane], now: datetime
+    site: AdminSite, timers: TimerQuerySet, unheld: TimerQuerySet, lanes: list[Lane], now: datetime
 ) -> dict[str, object] | None:
     wait = min(longest_waits(timers, lanes, now).values(), default=None)
     if wait is None:
@@ -54,7 +66,7 @@ def _longest_wait(
         "timed_out": wait.timed_out,
         "since": local_time(wait.since),
         "url": url(site, "change", wait.job_id),
-        "overdue": tally(waiting(timers, lanes, None, now)),
+        "overdue": waiting(unheld, lanes, None, now),
         "overdue_url": url(site, "changelist", overdue="yes"),
     }
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from django.contrib.admin.views.main import ChangeList
 from django.core.paginator import Page, Paginator
-from django.db.models import Count
+from django.db.models import Count, Q
 from django.http import HttpRequest
 from django.utils.formats import number_format
 
@@ -61,7 +61,11 @@ def tally_state(timers: TimerQuerySet, state: str) -> Tally:
     if state != State.SCHEDULED:
         return tally(in_state(timers, state))
     # Their index also holds available and retryable timers, which may be most of the table.
-    in_index = timers.filter(state__in=READY).order_by("-queue", "-run_at").values("pk", "state")
+    in_index = (
+        timers.filter(state__in=READY)
+        .order_by(*(f"-{name}" for name in (*Lane._fields, "run_at")))
+        .values("pk", "state")
+    )
     for most_read in (2 * MOST, 5 * MOST):
         window = in_index[: most_read + 1]
         seen = window.aggregate(all=Count("*"), wanted=Count("state", filter=counted_as(state)))
@@ -70,16 +74,19 @@ def tally_state(timers: TimerQuerySet, state: str) -> Tally:
     return Tally(min(seen["wanted"], MOST), seen["wanted"] > MOST or seen["all"] > most_read)
 
 
+def in_delivery(lanes: list[Lane], alias: str) -> list[Lane]:
+    return [lane for lane in lanes if lane.delivery == alias]
+
+
 def waiting(
     timers: TimerQuerySet, lanes: list[Lane], start: datetime | None, end: datetime
-) -> TimerQuerySet:
+) -> Tally:
     """The timers whose next try is after `start`, and no later than `end`."""
-    timers = ready(timers).filter(
-        queue__in={lane.queue for lane in lanes},
-        delivery__in={lane.delivery for lane in lanes},
-        run_at__lte=end,
-    )
-    return timers.filter(run_at__gt=start) if start else timers
+    timers = ready(timers).filter(Q(run_at__gt=start) if start else Q(), run_at__lte=end)
+    count = 0
+    for lane in lanes:  # one by one, or PostgreSQL reads and sorts them all
+        count += timers.filter(**lane._asdict()).values("pk")[: MOST + 1 - count].count()
+    return Tally(min(count, MOST), count > MOST)
 
 
 def of_scope(timers: TimerQuerySet) -> tuple[list[TimerJob], bool]:

@@ -16,7 +16,7 @@ from .._core.states import FINISHED
 from .._operating.formatting import printable
 from .._operating.times import due, for_display
 from ..models import TimerJob, _tenancy
-from . import _actions, _cells, _filters
+from . import _actions, _cells, _deliveries, _filters
 from ._context import STYLES, admin_context
 from ._overview import overview
 from ._page import timer_page
@@ -60,6 +60,11 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
+    def has_pause_permission(self, request: HttpRequest) -> bool:
+        """A pause holds every timer of a delivery, so it is not for a user who sees only some."""
+        is_narrowed = self.get_queryset(request).query.has_filters()
+        return bool(self.has_change_permission(request)) and not is_narrowed
+
     def lookup_allowed(self, lookup: str, value: str, request: Any = None) -> bool:
         # Django allows any column, and `?payload__gt=` would spell out `caller_context`.
         return lookup.partition("__")[0] != "payload" and bool(
@@ -86,15 +91,22 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
         return _filters.search_list(request, queryset, search_term), False
 
     def get_urls(self) -> list[URLPattern]:
-        act = self.admin_site.admin_view(partial(_actions.act, self))
-        return [
-            path("act/<slug:name>/", act, name="statichart_timers_timerjob_act"),
-            *super().get_urls(),
+        views = [
+            ("act/<slug:name>/", "act", partial(_actions.act, self)),
+            ("deliveries/", "deliveries", partial(_deliveries.deliveries, self)),
+            ("deliveries/pause/", "pause", partial(_deliveries.switch, self, pause=True)),
+            ("deliveries/unpause/", "unpause", partial(_deliveries.switch, self, pause=False)),
         ]
+        ours = [
+            path(route, self.admin_site.admin_view(view), name=f"statichart_timers_timerjob_{name}")
+            for route, name, view in views
+        ]
+        return [*ours, *super().get_urls()]
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         context = {
             "title": capfirst(self.opts.verbose_name_plural),
+            "pages": [(gettext("Deliveries"), _cells.url(self.admin_site, "deliveries"))],
             # The template calls it, so an action or a refusal does not pay for it.
             "overview": lambda: overview(
                 self.admin_site, self.get_queryset(request), brief=bool(request.GET)

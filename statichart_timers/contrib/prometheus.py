@@ -25,6 +25,8 @@ _GAUGES = {
     "suspended": "Pending timers that are held until they are resumed.",
     "executing": "Timers that are being delivered.",
     "failed": "Timers that have failed for good, and are not dismissed.",
+    "paused": "Pending timers that are due, and wait for a paused delivery.",
+    "held": "Pending timers that are due, and wait for a delivery's RATE or CONCURRENCY.",
     "lag_seconds": "How long the oldest overdue timer has waited.",
 }
 

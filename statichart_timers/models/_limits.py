@@ -1,7 +1,6 @@
 """What all clusters share to keep a delivery's limits: its recent starts, and its pause."""
 
 from datetime import timedelta
-from typing import Any
 
 from django.db import models
 from django.db.models import Sum
@@ -47,6 +46,9 @@ class Pause(models.Model):
             )
         ]
 
+    def __str__(self) -> str:
+        return f"delivery {self.delivery!r}"
+
 
 def pause(database: str, alias: str) -> bool:
     pauses, alias = Pause.objects.using(database), config().delivery(alias).alias
@@ -67,30 +69,9 @@ def unpause(database: str, alias: str) -> bool:
     return False
 
 
-def paused(database: str) -> Any:
-    """The aliases, as a queryset."""
-    return Pause.objects.using(database).filter(unpaused_at=None).values_list("pk", flat=True)
-
-
-def recent_starts(database: str, alias: str, windows: float = 1) -> int:
-    """How many attempts of a limited delivery have begun within its window, or within a few."""
+def recent_starts(database: str, alias: str) -> int:
+    """How many attempts of a limited delivery have begun within its window."""
     limit = limit_of(alias)
-    since = store_for(database).now() - timedelta(seconds=limit.window * windows if limit else 0)
+    since = store_for(database).now() - timedelta(seconds=limit.window if limit else 0)
     starts = Start.objects.using(database).filter(delivery=alias, at__gt=since)
     return starts.aggregate(sum=Sum("attempts"))["sum"] or 0
-
-
-def at_their_limit(timers: models.QuerySet[Any]) -> list[str]:
-    """The deliveries whose due timers wait for a limit, and not for a worker.
-
-    A backlog makes room and takes it again all the time, so this looks a little further back.
-    """
-    found = []
-    for alias, delivery in config().limited.items():
-        started = recent_starts(timers.db, alias, windows=1.5)
-        running = timers.filter(state="executing", delivery=alias)
-        if (delivery.rate and started >= delivery.rate.attempts) or (
-            delivery.concurrency and (started > 0 or running.count() >= delivery.concurrency)
-        ):
-            found.append(alias)
-    return found

@@ -12,7 +12,7 @@ from asgiref.sync import sync_to_async
 from django.db import models, transaction
 from django.db.models import Case, F, Q, Value, When
 from django.db.models.functions import Least
-from django.db.models.lookups import In
+from django.db.models.lookups import Exact, In
 
 from .._core.batches import batches
 from .._core.durations import Duration, parse_offset, parse_working_time
@@ -23,8 +23,8 @@ from . import _moving
 from ._changes import CANCEL, DISMISS, FAILED, MAKE_DUE, RESCHEDULE, RESUME, RETRY, SUSPEND, Change
 from ._columns import Job, TimerColumns
 from ._fields import DatabaseNow, Elapsed, IndexedScope, InstantField
+from ._holds import Hold
 from ._late_cancel import LateCancel, cancelled_late
-from ._limits import at_their_limit, paused
 from ._signals import send_cancelled
 from ._states import State
 from ._timing import checked_at
@@ -59,10 +59,7 @@ class BaseTimerQuerySet(models.QuerySet[Job, _Row]):
 
     def overdue(self) -> Self:
         """The pending timers whose next try has come, and that wait only for a worker."""
-        due = self._uncancelled(*READY).filter(run_at__lte=DatabaseNow())
-        return due.exclude(delivery__in=paused(self.db)).exclude(
-            delivery__in=at_their_limit(self._all())
-        )
+        return self._uncancelled(*READY).filter(Exact(Hold(), ""), run_at__lte=DatabaseNow())
 
     def failed(self) -> Self:
         """The timers that have failed for good, and that nobody has dismissed."""

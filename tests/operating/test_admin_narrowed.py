@@ -62,3 +62,11 @@ def test_no_action_changes_the_others(admin_client):
     question = ask(admin_client, "cancel", [own, hidden])
     assert "Cancelled 1 timer." in words(agree(admin_client, question, ids=f"{own.pk},{hidden.pk}"))
     assert (fresh(own).state, fresh(hidden).state) == ("cancelled", "scheduled")
+
+
+def test_nobody_pauses_the_timers_of_others(admin_client):
+    timer(delivery="secret", **HIDDEN)
+    shown = words(admin_client.get(f"{LIST}deliveries/"))
+    assert ("Pause" in shown, "secret" in shown) == (False, False)
+    for view in ("pause", "unpause"):
+        assert admin_client.post(f"{LIST}deliveries/{view}/?delivery=default").status_code == 403

@@ -114,3 +114,9 @@ def test_the_time_that_a_timer_was_suspended_is_no_lag(admin_client):
     assert "waited 3 days" not in words(admin_client.get(page_of(job)))
     TimerJob.objects.update(resumed_at=timezone.now() - timedelta(minutes=10))
     assert "Timers are 10 min late" in words(admin_client.get(LIST))
+
+
+@pytest.mark.parametrize("lane", [{"runner": "thread"}, {"rank": 5}])
+def test_a_late_timer_is_seen_in_any_lane_of_its_delivery(admin_client, lane):
+    timer(), timer(due_in=-600, **lane)
+    assert "Timers are 10 min late" in words(admin_client.get(LIST))

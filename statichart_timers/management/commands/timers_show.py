@@ -4,7 +4,7 @@ from django.core.management.base import CommandError, CommandParser
 
 from ..._core.limits import checked_int
 from ..._operating.diagnosis import diagnose
-from ..._operating.facts import facts, moments
+from ..._operating.facts import Shown, facts, moments, result
 from ..._operating.formatting import from_now, local_time, printable_lines
 from ..._operating.search import as_uuid, id_of_idempotency_key
 from ..._operating.times import for_display, offset
@@ -28,12 +28,20 @@ class Command(TimersCommand):
             (label, f"{local_time(moment)}, {from_now(offset(job, moment))}")
             for label, moment in moments(job)
         ]
+        returned = result(job)
         self.report(
-            {**document(job), "idempotency_key": job.idempotency_key, "diagnosis": diagnosis},
+            {
+                **document(job),
+                "idempotency_key": job.idempotency_key,
+                "diagnosis": diagnosis,
+                "progress": job.progress,
+                "result": (returned and returned.text) or None,
+            },
             f"Timer {job.pk} is {job.state}.",
             diagnosis,
             "",
             *table(("scope", job.scope), *facts(job), *times),
+            *(_result_lines(returned) if returned else []),
             *(["", "Last error:", traceback] if traceback else []),
         )
 
@@ -53,3 +61,9 @@ class Command(TimersCommand):
                 f"There is no timer {given}. Finished ones are pruned after a while."
             )
         return job
+
+
+def _result_lines(returned: Shown) -> list[str]:
+    if returned.problem:
+        return ["", f"The result cannot be shown: {returned.problem}"]
+    return ["", "The start of the result:" if returned.is_cut else "Result:", returned.text]

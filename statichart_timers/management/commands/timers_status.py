@@ -5,13 +5,14 @@ from django.core.management.base import CommandError, CommandParser
 
 from ..._core.durations import parse_duration
 from ..._operating.figures import LATE
-from ..._operating.formatting import local_time, span
+from ..._operating.formatting import local_time, printable, span
+from ...models._holds import PAUSED, holds_in
 from ...status import Figures, Status, get_status
 from .. import _filters
 from .._command import TimersCommand
 from .._output import table, timers_in_words
 
-_COUNTS = ("pending", "overdue", "retrying", "suspended", "executing", "failed")
+_COUNTS = ("pending", "overdue", "retrying", "suspended", "executing", "failed", "paused", "held")
 _MAX_LAG = f"{LATE.total_seconds():g}s"
 
 
@@ -50,6 +51,7 @@ class Command(TimersCommand):
             "",
             _waiting(status),
             *_troubles(status),
+            *_holds(self.database),
         )
         if (options["check"] or given is not None) and status.lag > max_lag:
             raise CommandError(f"{_waiting(status)} That is more than {given or _MAX_LAG}.")
@@ -97,4 +99,12 @@ def _troubles(figures: Figures) -> list[str]:
             (figures.failed, "failed for good", "failed"),
         )
         if count
+    ]
+
+
+def _holds(database: str) -> list[str]:
+    return [
+        f"The delivery “{printable(alias)}” is "
+        + ("paused, until timers_unpause." if reason == PAUSED else "at its limit.")
+        for alias, reason in sorted(holds_in(database).reasons.items())
     ]

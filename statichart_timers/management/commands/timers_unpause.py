@@ -1,0 +1,22 @@
+from typing import Any
+
+from django.core.management.base import CommandParser
+
+from ...models import TimerJob
+from .._command import TimersCommand
+
+
+class Command(TimersCommand):
+    help = "Let the timers of a paused delivery fire again."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("alias", help="Its key in DELIVERIES, such as default.")
+
+    def handle(self, *args: Any, alias: str, **options: Any) -> None:
+        changed = TimerJob.objects.db_manager(self.database).unpause_delivery(alias)
+        name = f"the delivery {alias!r}"
+        self.report(
+            {"delivery": alias, "changed": changed},
+            f"Unpaused {name}." if changed else f"Nothing was changed: {name} is not paused.",
+        )
