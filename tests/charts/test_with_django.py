@@ -8,6 +8,7 @@ from django.forms import modelform_factory
 from django.test.utils import CaptureQueriesContext
 
 from statichart_timers.contrib.statemachine import ChartModel
+from statichart_timers.contrib.statemachine._storage import queries
 from tests.apps.charts.models import Checkout, Run
 
 pytestmark = pytest.mark.django_db
@@ -47,13 +48,32 @@ def test_a_field_that_save_derives_from_the_state_is_right_from_the_start(start,
 
 def test_a_step_reads_its_row_once_and_writes_only_what_it_changed(start):
     row = start('<state id="a"><transition event="go" target="b"/></state><state id="b"/>')
-    with CaptureQueriesContext(connection) as queries:
+    with CaptureQueriesContext(connection) as captured:
         row.send("go")
-    read, write = [each["sql"] for each in queries if "SAVEPOINT" not in each["sql"]]
+    read, write = [each["sql"] for each in captured if "SAVEPOINT" not in each["sql"]]
     assert read.startswith("SELECT")
     assert write.startswith("UPDATE")
     assert "note" not in write
     assert row.active_states == {"b"}
+
+
+def test_a_step_on_a_row_that_is_gone_raises_the_models_own_error():
+    row = Checkout.objects.create()
+    Checkout.objects.all().delete()
+    with pytest.raises(Checkout.DoesNotExist):
+        row.send("leave")
+
+
+@pytest.mark.parametrize("is_simple", [True, False], ids=["kept SQL", "the ORM"])
+def test_a_step_reads_and_writes_the_same_either_way(is_simple, monkeypatch):
+    monkeypatch.setattr(queries, "_is_simple", lambda model: is_simple)
+    other, row = Checkout.objects.create(), Checkout.objects.create(extras={"a": [1]})
+    row.extras["a"].append("100% %s")
+    row.send("pay", amount=3)
+    stored = Checkout.objects.get(pk=row.pk)
+    assert (stored.extras, stored.amount, stored.chart_states) == ({"a": [1, "100% %s"]}, 3, "paid")
+    assert stored.changed_at == row.changed_at > other.changed_at
+    assert Checkout.objects.get(pk=other.pk).chart_states == "paying"
 
 
 def test_a_receiver_may_send_to_a_new_row(on_save):

@@ -25,7 +25,7 @@ from ._invocations.family import Birth
 from ._queryset import ChartQuerySet
 from ._readers import ChartSource, read_chart
 from ._step import Step, running_step, take_step
-from ._storage import history
+from ._storage import history, queries
 from ._storage.chart_data import read_data
 from ._storage.columns import Columns, MachineField, TracksEdits
 from ._storage.reencrypting import reencrypt_rows
@@ -209,8 +209,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
             take_step(row, database, halt, "parent", caller_context)
 
     def _locked_row(self, database: str) -> models.QuerySet[Self]:
-        no_key = transaction.get_connection(database).features.has_select_for_no_key_update
-        return self._this_row(database).select_for_update(no_key=no_key)
+        return queries.for_update(self._this_row(database))
 
     def _after_save(self, database: str, update_fields: Iterable[str] | None) -> None:
         self._note_stored(update_fields)
@@ -232,7 +231,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     ) -> bool:
         """Step on the row as it is now, plus this instance's edits, and refresh this instance."""
         with transaction.atomic(database):
-            row = self._locked_row(database).get()
+            row = queries.lock(self, database)
             loaded = row._as_stored
             row._chart_is_new, birth = in_save, vars(self).pop("_chart_birth", None)
             # During save(), `update_fields` excluded these edits, so leave them unsaved.

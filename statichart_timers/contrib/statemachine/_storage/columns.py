@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from django.db import connections, models
 
+from . import queries
 from .snapshots import copy_of, is_edited, is_expression, snapshot
 
 if TYPE_CHECKING:
@@ -117,6 +118,8 @@ class TracksEdits(models.Model):
                 for field, model, value in values
                 if field.attname not in stored or is_edited(field, stored[field.attname], value)
             ]
+            if queries.write(self, using, [(field, value) for field, _, value in values]):
+                values = []
         return super()._do_update(base_qs, using, pk_val, values, *rest, **options)
 
     def _edits(self) -> dict[str, Any]:

@@ -119,6 +119,8 @@ class Variables:
         given = (state.declared for state in self._run.callbacks.given if state.declared)
         for seen in (*given, *self._run.views.values()):
             state, declared = self._run.chart.states[seen.id].declared, self._declared[seen.id]
+            if vars(seen) == declared:
+                continue
             for name, value in _public(seen).items():  # a view also caches what it has read
                 was = declared.get(name, _UNSET)
                 if value is not was and value != was and not hasattr(type(state), name):
@@ -133,7 +135,7 @@ class Variables:
 
 @lru_cache(maxsize=256)
 def _attributes_of_states(chart: Chart) -> dict[str, dict[str, Any]]:
-    return {key: _public(state.declared) for key, state in chart.states.items()}
+    return {key: dict(vars(state.declared)) for key, state in chart.states.items()}
 
 
 def _public(state: object) -> dict[str, Any]:
