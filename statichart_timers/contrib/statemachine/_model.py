@@ -12,7 +12,7 @@ from django.db.models.signals import class_prepared, post_delete, post_save, pre
 from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
-from statichart_timers import Delivered, Discarded, Event, Retry, Snooze, TimerFunction
+from statichart_timers import Discarded, Event, Retry, TimerFunction
 from statichart_timers.models import TimerHost
 
 from .._internals import handlers_of, renaming
@@ -145,7 +145,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         """The steps that `chart_history` has kept, oldest first. They hold no event data."""
         return history.steps_of(self)
 
-    def on_timer(self, event: Event) -> Delivered | Discarded | Snooze | None:
+    def on_timer(self, event: Event) -> Any:
         """Call the event's `@timer_handler` if there is one, and otherwise take a step."""
         route = messages.route_of(event.data)
         if route is None and event.name in handlers_of(type(self)):

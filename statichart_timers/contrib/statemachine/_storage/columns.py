@@ -119,7 +119,7 @@ class TracksEdits(models.Model):
                 if field.attname not in stored or is_edited(field, stored[field.attname], value)
             ]
             if queries.write(self, using, [(field, value) for field, _, value in values]):
-                values = []
+                return [()]  # one row was updated, and it returns no field
         return super()._do_update(base_qs, using, pk_val, values, *rest, **options)
 
     def _edits(self) -> dict[str, Any]:
