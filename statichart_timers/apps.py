@@ -24,9 +24,11 @@ class StatichartTimersConfig(AppConfig):
         from ._checks.tenants import refuse_unnamed_tenants
         from ._operating.errors import teach_sqlite
         from ._operating.sqlite_defaults import set_sqlite_defaults
+        from .models._deleting import follow_deletes
         from .operations._rename_model import follow_model_renames
 
         follow_model_renames(self)
+        follow_deletes()
         refuse_unnamed_tenants()
         connection_created.connect(teach_sqlite)
         connection_created.connect(set_sqlite_defaults)

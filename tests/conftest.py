@@ -4,6 +4,7 @@ import os
 from contextlib import ExitStack
 
 import pytest
+from django.apps import apps
 from django.conf import settings
 from django.db.models.signals import class_prepared
 from django.dispatch import receiver
@@ -11,6 +12,7 @@ from django_fsm import FSMFieldMixin
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
+from statichart_timers.models._handlers import failure_handlers_of, handlers_of
 from tests.support import servers
 from tests.support.processes import Cluster, Command
 
@@ -81,6 +83,13 @@ def as_valid_text(value):
     if isinstance(value, dict):
         return {key: as_valid_text(inner) for key, inner in value.items()}
     return type(value)(map(as_valid_text, value)) if type(value) in (list, tuple) else value
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _handlers_are_known():
+    """They are looked up once, and that must be before a test puts a plain function in for one."""
+    for model in apps.get_models():
+        handlers_of(model), failure_handlers_of(model)
 
 
 @pytest.fixture(autouse=True)

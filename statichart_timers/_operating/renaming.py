@@ -13,14 +13,15 @@ from typing import Any
 from django.core.management.base import CommandError
 from django.db import connections
 from django.db.models import Case, CharField, Exists, F, OuterRef, Q, QuerySet, Value, When
-from django.db.models.functions import Coalesce, Concat, Length, NullIf, Substr
+from django.db.models.functions import Coalesce, Concat, Left, Length, NullIf, Substr
 from django.dispatch import Signal
 
 from .._core.limits import MAX_NAME_LENGTH
 from .._core.states import UNFINISHED
 from .._store import STORES, first_scopes, store_for
 from ..models import TimerJob, _tenancy
-from .search import scope_starts_with
+from ..models._marks import FreedScope, Mark
+from ..models._scopes import scope_starts_with
 
 _MOST_NAMED = 10
 _TEXT: "CharField[str, str]" = CharField()
@@ -47,8 +48,14 @@ def has_timers(database: str, start: str) -> bool:
 def move_scopes(database: str, old: str, new: str) -> None:
     """Make the scopes that start with `old` start with `new`. Idempotency keys do not change."""
     if old != new:
-        if has_timers(database, old):
+        if has_any := has_timers(database, old):
             _move_timers(database, old, new)
+        if _has_table(database, Mark._meta.db_table):
+            marks = Mark.objects.using(database).filter(scope_starts_with(old))
+            marks.update(scope=Left(_with_start(F("scope"), old, new), MAX_NAME_LENGTH))
+            # A model's timers may all have been pruned. For a tenant, this runs at each new one.
+            if has_any or old.endswith(":"):
+                FreedScope.objects.using(database).create(start=old)
         scopes_moved.send(None, database=database, old=old, new=new)
 
 
@@ -96,7 +103,8 @@ def rename_event(database: str, starts: Collection[str], old: str, new: str) -> 
     if old == new or not _has_table(database):
         return
     timers = TimerJob.objects.using(database)
-    of_hosts = timers.filter(reduce(or_, map(scope_starts_with, starts)))
+    in_scopes = reduce(or_, map(scope_starts_with, starts))
+    of_hosts = timers.filter(in_scopes)
     same_key = timers.filter(scope=OuterRef("scope"), event=old, send_id=old)
     _refuse_any(
         of_hosts.filter(send_id=new, state__in=UNFINISHED).filter(
@@ -110,15 +118,17 @@ def rename_event(database: str, starts: Collection[str], old: str, new: str) -> 
         event=new,
         send_id=Case(When(send_id=old, then=Value(new)), default="send_id", output_field=_TEXT),
     )
+    if _has_table(database, Mark._meta.db_table):
+        Mark.objects.using(database).filter(in_scopes, send_id=old).update(send_id=new)
     event_renamed.send(None, database=database, starts=starts, old=old, new=new)
 
 
-def _has_table(database: str) -> bool:
+def _has_table(database: str, table: str = TimerJob._meta.db_table) -> bool:
     """Routers are not asked, since in a tenant's schema they deny the table that it shares."""
     if connections[database].vendor not in STORES:
         return False
     with _in_public_schema(database):
-        return first_scopes.has_table(store_for(database))
+        return first_scopes.has_table(store_for(database), table)
 
 
 def _in_public_schema(database: str) -> AbstractContextManager[object]:

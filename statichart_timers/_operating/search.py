@@ -7,18 +7,13 @@ from uuid import UUID
 from django.apps import apps
 from django.db.models import Model, Q
 
-from .._core.limits import MAX_NAME_LENGTH
 from ..models import TimerQuerySet, _tenancy
 from ..models._job import idempotency_key
+from ..models._scopes import scope_starts_with
 
 _QUOTED = re.compile(r'["“](.+)["”]')  # phones curl their quotes
 _ID = re.compile(r"#?([0-9]{1,18})")
 _MODEL_AND_KEY = re.compile(r"([^:]+?)\s*:\s*(.+)|(.+?)(?:\s*#|\s+)(\S+)")
-
-
-def scope_starts_with(prefix: str) -> Q:
-    """A range, since SQLite's `LIKE` ignores case and uses no index."""
-    return Q(scope__range=(prefix, prefix.ljust(MAX_NAME_LENGTH, "\U0010ffff")))
 
 
 def of_models(models: Iterable[type[Model]]) -> Q:

@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from .._conf import config
+from .._core.limits import MAX_CALLER_ORDINAL
 from .._core.rates import Limit
 from . import clock
 
@@ -26,6 +27,21 @@ CANCELLED_LATE = """
         (SELECT id FROM statichart_timers_timerjob WHERE chain_id = late.chain_id LIMIT 1), job_id)
     FROM statichart_timers_latecancel AS late
 """
+
+#: Store the marks of the timers that are about to be pruned. `{}` is a condition on their ids.
+#: The LIMIT keeps the planner from walking an index of scopes for the sake of the join.
+LEAVE_MARKS = f"""
+    INSERT INTO statichart_timers_mark (scope, send_id)
+    SELECT DISTINCT scope, send_id FROM (
+        SELECT scope, send_id, leaves_mark, ordinal, kind FROM statichart_timers_timerjob
+        WHERE {{}} LIMIT {MAX_CALLER_ORDINAL}) AS job
+    WHERE leaves_mark IS NOT false AND ordinal > {MAX_CALLER_ORDINAL}
+        AND kind IN ('handler', 'function') AND NOT EXISTS (
+            SELECT 1 FROM statichart_timers_mark WHERE scope = job.scope AND send_id = job.send_id)
+"""
+
+#: What keeps `arm` from arming: any timer or mark under the key, or only a live series there.
+Once = Literal["ever", "series"]
 
 
 class NewTimer(NamedTuple):
@@ -58,10 +74,11 @@ class Armed(NamedTuple):
     columns: Row | None  # what the database chose, if there is exactly one
 
 
-def chosen_columns(job_id: int, now: datetime, delay_ms: int) -> Row:
+def chosen_columns(job_id: int, key_scope: str | None, now: datetime, delay_ms: int) -> Row:
     """What the database adds to a `NewTimer` that it stores at `now`."""
     due_at = clock.for_host(now + timedelta(milliseconds=delay_ms))
-    return {"id": job_id, "created_at": clock.for_host(now), "due_at": due_at, "run_at": due_at}
+    times = {"created_at": clock.for_host(now), "due_at": due_at, "run_at": due_at}
+    return {"id": job_id, "key_scope": key_scope, **times}
 
 
 @dataclass(frozen=True)
@@ -205,8 +222,13 @@ class Store(ABC):
         """The ids of the timers stored under these dedup keys."""
 
     @abstractmethod
-    def arm(self, timer: NewTimer, armings: list[Arming], once: bool) -> Armed:
-        """Arm `timer` in each of these distinct scopes, unless `once` refuses it there."""
+    def arm(
+        self, timer: NewTimer, armings: list[Arming], once: Once | None, leaves_mark: bool
+    ) -> Armed:
+        """Arm `timer` in each of these distinct scopes, unless `once` refuses it there.
+
+        Where `"ever"` refuses it, a mark is left, since the timer in its way may leave none.
+        """
 
     @abstractmethod
     def newest(self, scope: str, send_id: str) -> int | None:
@@ -219,6 +241,10 @@ class Store(ABC):
     @abstractmethod
     def prune(self, older_than: timedelta, most: int) -> int:
         """Delete up to `most` prunable timers, without waiting for a locked one."""
+
+    def leave_marks(self, job_ids: list[int]) -> None:
+        """Call it before these timers are deleted, in the same transaction."""
+        self.execute(LEAVE_MARKS.format(f"id IN ({', '.join(map(str, job_ids))})"))
 
     def cancelled_late_among(self, job_ids: list[int]) -> set[int]:
         """`cancel_requested`, for the members of a batch."""

@@ -10,6 +10,7 @@ from .._store.base import Store
 from ..models import TimerJob
 from ..models._limits import Start
 from ..models._long_functions import Lease
+from .deleted_rows import DeletedRows
 from .outage import Outage
 from .rescue import rescue, settle_late_cancels
 
@@ -30,6 +31,8 @@ class Upkeep:
         self._every = every
         self._next_run = self._next_prune = 0.0
         self._pruning = Outage("prune finished timers")
+        self._deleted_rows = DeletedRows(database)
+        self._clearing = Outage("clear away what deleted rows have left")
         self._other_pruners = [make_pruner(database) for make_pruner in pruners]
         self._pruning_others = Outage("prune the history of charts")
 
@@ -45,6 +48,9 @@ class Upkeep:
             with self._pruning.survived():  # firing must not depend on it
                 if not _prune(store):
                     self._next_prune = 0.0
+            with self._clearing.survived():
+                self._deleted_rows.cancel_suspended()
+                self._deleted_rows.drop_marks()
             with self._pruning_others.survived():
                 if not _prune_others(self._other_pruners):
                     self._next_prune = 0.0

@@ -18,12 +18,12 @@ from .._core.states import READY
 from .._operating.errors import with_error
 from .._operating.figures import STATE_NAMES, counted_as, ready_lanes, with_hold
 from .._operating.formatting import printable
-from .._operating.search import as_uuid, id_of_idempotency_key, of_models, scope_starts_with, search
+from .._operating.search import as_uuid, id_of_idempotency_key, of_models, search
 from ..models import TimerHost, TimerQuerySet
 from ..models._fields import DatabaseNow
 from ..models._handlers import handlers_of
 from ..models._holds import HELD, PAUSED
-from ..models._scopes import model_of
+from ..models._scopes import model_of, scope_starts_with
 from ..models._states import State
 from . import _queries
 from ._cells import hold_label

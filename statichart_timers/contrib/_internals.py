@@ -14,7 +14,6 @@ from .._operating.errors import as_stored as stored_error
 from .._operating.findings import Findings, Group, HostCheck
 from .._operating.formatting import from_now, local_time, printable
 from .._operating.renaming import RenameRefused, move_scopes
-from .._operating.search import scope_starts_with
 from .._payload import envelope, tagged_json
 from .._payload.plain_values import plain_value
 from .._store import clock, store_for
@@ -24,7 +23,8 @@ from .._worker.upkeep import pruners
 from ..models import _tenancy as tenancy
 from ..models._bulk import arm_each, new_arming
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
-from ..models._scopes import manager_for, row_of, scope_maker, scope_of_pk
+from ..models._marks import Mark
+from ..models._scopes import manager_for, row_of, scope_maker, scope_of_pk, scope_starts_with
 from ..models._timing import Timing, checked_at
 from ..schedules._stored import anchored
 
@@ -39,6 +39,7 @@ __all__ = [
     "Group",
     "HandlerKind",
     "HostCheck",
+    "Mark",
     "RenameRefused",
     "Skipped",
     "Timing",

@@ -9,8 +9,8 @@ from django.db.models import Q
 from .._core.limits import checked_int, checked_name
 from .._operating.errors import with_error
 from .._operating.figures import STATE_NAMES, counted_as
-from .._operating.search import scope_starts_with
 from ..models import TimerJob, TimerQuerySet
+from ..models._scopes import scope_starts_with
 
 _FILTERS: dict[str, dict[str, Any]] = {
     "id": {"type": int, "help": "The timer with this id."},

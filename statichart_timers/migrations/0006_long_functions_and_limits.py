@@ -6,7 +6,7 @@ import statichart_timers.models._fields
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("statichart_timers", "0004_kinds"),
+        ("statichart_timers", "0005_marks"),
     ]
 
     operations = [

@@ -13,7 +13,8 @@ from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
 from .._payload import envelope
 from .._store import store_for
-from .._store.base import Arming, NewTimer
+from .._store.base import Arming, NewTimer, Once
+from . import _inheritance
 from ._arguments import timer_to_arm
 from ._handlers import timeout_of
 from ._signals import send_cancelled, send_for_ids
@@ -55,7 +56,7 @@ def arm_many(
                 timer = template._replace(
                     delivery=alias, queue=settings.queue, timeout=timeout or settings.timeout
                 )
-                count += _arm(timers, timer, armings, once)
+                count += _arm(timers, timer, armings, timing.once if once else None, once)
     return count
 
 
@@ -63,7 +64,7 @@ def cancel_many(timers: models.Manager[Any], targets: Iterable[Any], send_id: st
     count = 0
     with transaction.atomic(timers.db):
         for chunk in in_chunks(targets, timers.db):
-            scopes = list({target.scope: None for target in chunk})
+            scopes = _inheritance.with_other_scopes(target.scope for target in chunk)
             cancelled = store_for(timers.db).cancel(scopes, send_id)
             send_cancelled(timers, cancelled)
             count += len(cancelled)
@@ -81,12 +82,22 @@ def new_arming(
 def arm_each(
     timers: models.Manager[Any], event: str, delivery: str, armings: list[Arming], *, once: bool
 ) -> int:
-    """Arm `event` in each of these scopes, and return how many were armed."""
-    return _arm(timers, timer_to_arm("-", event, delivery=delivery), armings, once)
+    """Arm `event` in each of these scopes, and return how many were armed. Each leaves a mark.
+
+    With `once`, a series that has ended is not started again.
+    """
+    timer = timer_to_arm("-", event, delivery=delivery)
+    return _arm(timers, timer, armings, "ever" if once else None, leaves_mark=True)
 
 
-def _arm(timers: models.Manager[Any], timer: NewTimer, armings: list[Arming], once: bool) -> int:
-    armed = store_for(timers.db).arm(timer, armings, once)
+def _arm(
+    timers: models.Manager[Any],
+    timer: NewTimer,
+    armings: list[Arming],
+    once: Once | None,
+    leaves_mark: bool,
+) -> int:
+    armed = _inheritance.arm(timers, timer, armings, once, leaves_mark)
     send_cancelled(timers, armed.cancelled_ids)
     send_for_ids(signals.timer_scheduled, timers, armed.ids)
     return len(armed.ids)

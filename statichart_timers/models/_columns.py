@@ -69,7 +69,11 @@ class TimerColumns(models.Model):
     stored_result = models.BinaryField(null=True)
     # `retry()` leaves this failed timer alone: it was dismissed, or its key was cancelled or armed.
     superseded = models.BooleanField(default=False, db_default=False)
-    # The scope that it had before a rename. Its idempotency key is still made from that.
+    # Whether it leaves a `Mark` when it is pruned. An armed timer of release 1.0.0 or 1.1.0 has
+    # null, and leaves one, since it may have been armed with `once=True`.
+    leaves_mark = models.BooleanField(null=True)
+    # What its idempotency key is made from, if not from its scope: the scope that it had before it
+    # was moved, or a hash (see `FreedScope`).
     key_scope = NameField(max_length=MAX_NAME_LENGTH, null=True)
     # A rule, a calendar and so on: see `_extras.py`.
     extras = models.JSONField(null=True)

@@ -10,8 +10,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.db import connections, models
 from django.utils import timezone
+
+#: What is raised for a key that the model cannot have.
+BAD_KEY = (ArithmeticError, SyntaxError, TypeError, ValidationError, ValueError)
 
 
 def key_to_text(model: type[models.Model], pk: Any, database: str) -> str:

@@ -18,12 +18,13 @@ from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
 from .._core.log import logger
 from .._store import store_for
-from .._store.base import Arming, NewTimer, Row
+from .._store.base import Arming, NewTimer, Once, Row
 from ..schedules import Cron, Every, WorkingHours
-from . import _bulk, _limits
+from . import _bulk, _inheritance, _limits
 from ._arguments import distinct_scopes, new_timer, timer_to_arm
 from ._changes import CANCEL
 from ._columns import Job
+from ._inheritance import other_scopes, used_among, with_other_scopes
 from ._late_cancel import cancelled_late
 from ._queryset import under_key
 from ._signals import send_cancelled, send_on_commit
@@ -40,7 +41,7 @@ _UNTRIED: Row = {
     "in_batch": False,
     "losses": 0,
     **dict.fromkeys(["attempted_at", "suspended_at", "resumed_at", "finished_at", "dismissed_at"]),
-    **dict.fromkeys(["claim", "key_scope", "extras", "chain_id", "wait_until"]),
+    **dict.fromkeys(["claim", "key_scope", "extras", "chain_id", "wait_until", "leaves_mark"]),
     **dict.fromkeys(["progress", "stored_checkpoint", "stored_result"]),
 }
 
@@ -108,8 +109,8 @@ class BaseTimerManager(models.Manager[Job]):
         - `send_id`: the name by which it is cancelled or replaced. The default is `event`.
         - `data`, `caller_context`: plain values, which the handler gets on its `Event`.
         - `delivery`: its entry of `DELIVERIES`.
-        - `once`: if a timer in any state has this send id, change nothing, and return that timer
-          with `conflict` set.
+        - `once`: if this send id has been used, change nothing, and return that timer with
+          `conflict` set. Once pruned, it has no `pk`. With `every`, only a live series counts.
 
         If the timer that it replaces is suspended, the new one is suspended too. A bad argument
         raises `InvalidTimer`.
@@ -124,7 +125,7 @@ class BaseTimerManager(models.Manager[Job]):
         A timer that is executing is not counted. It runs on, but is not tried again.
         """
         send_id = send_id.send_id if isinstance(send_id, Cancel) else send_id
-        scopes = [checked_name("scope", scope)]
+        scopes = [scope := checked_name("scope", scope), *other_scopes(scope)]
         cancelled = store_for(self.db).cancel(scopes, checked_name("send_id", send_id))
         send_cancelled(self, cancelled)
         return len(cancelled)
@@ -163,7 +164,7 @@ class BaseTimerManager(models.Manager[Job]):
     def pending_for(self, scopes: Iterable[str]) -> dict[str, int]:
         """Return `{scope: number of pending timers}`, with 0 for a scope that has none."""
         return self._per_scope(
-            scopes, lambda some: Q(scope__in=some) & CANCEL.reach, Count("*"), default=0
+            scopes, lambda some: Q(scope__in=some) & CANCEL.reach, Count("*"), sum, default=0
         )
 
     def due_for(self, scopes: Iterable[str], send_id: str) -> dict[str, datetime | None]:
@@ -172,7 +173,11 @@ class BaseTimerManager(models.Manager[Job]):
         # "Pending" without the list of states, which would let the planner pick a slower index.
         pending = ~Q(state=State.EXECUTING) & ~cancelled_late()
         return self._per_scope(
-            scopes, lambda some: under_key(some, send_id) & pending, Min("due_at"), default=None
+            scopes,
+            lambda some: under_key(some, send_id) & pending,
+            Min("due_at"),
+            min,
+            default=None,
         )
 
     def pause_delivery(self, alias: str) -> bool:
@@ -228,27 +233,37 @@ class BaseTimerManager(models.Manager[Job]):
         """The async version of `due_for`."""
         return await sync_to_async(self.due_for)(scopes, send_id)
 
-    def _arm(self, timer: NewTimer, timing: Timing, once: bool = False) -> Job:
+    def _arm(self, timer: NewTimer, timing: Timing, once: bool, leaves_mark: bool = False) -> Job:
         database, arming = self.db, Arming(timer.scope, timing.at)
+        unless = timing.once if once else None
         if not timing.is_plain:
-            # First, because an `at` that was right for the first call may be too old by now.
-            if once and (stored := self._newest(timer)):
-                return stored
-            arming = Arming(timer.scope, *timing.first(store_for(database).now()))
+            try:
+                arming = Arming(timer.scope, *timing.first(store_for(database).now()))
+            except InvalidTimer:  # an `at` that was right for the first call may be too old by now
+                if unless and (stored := self._conflict(timer, unless)):
+                    return stored
+                raise
         elif timing.after is not None:
             timer = timer._replace(delay_ms=whole_milliseconds(timing.after))
         while True:
-            armed = store_for(database).arm(timer, [arming], once)
+            armed = _inheritance.arm(self, timer, [arming], unless, once or leaves_mark)
             if armed.columns:
                 send_cancelled(self, armed.cancelled_ids)
                 return self._scheduled(timer, {**armed.columns, "extras": arming.extras}, database)
-            if stored := self._newest(timer):  # or else it was pruned just now
+            if stored := self._conflict(timer, unless or "ever"):  # or else it has just gone
                 return stored
 
-    def _newest(self, timer: NewTimer) -> Job | None:
-        """The newest timer under this one's scope and send id, as a conflict."""
-        job_id = store_for(self.db).newest(timer.scope, timer.send_id)
-        stored = self.filter(pk=job_id).first() if job_id else None
+    def _conflict(self, timer: NewTimer, once: Once) -> Job | None:
+        """The newest timer under this one's send id, or a stand-in if only its mark is left."""
+        store, scopes = store_for(self.db), with_other_scopes([timer.scope])
+        if once == "series":
+            scopes = list(used_among(self, scopes, timer.send_id, once))
+        job_id = max((store.newest(scope, timer.send_id) or 0 for scope in scopes), default=0)
+        stored = self.filter(pk=job_id).first()
+        if stored is None and used_among(self, scopes, timer.send_id, once):
+            unknown = dict.fromkeys(["id", "created_at", "due_at", "run_at"])
+            row = {**_UNTRIED, **timer._asdict(), **unknown, "ordinal": 0, "state": "pruned"}
+            stored = self._from_row(row, self.db)
         if stored:
             stored.conflict = True
         return stored
@@ -296,11 +311,16 @@ class BaseTimerManager(models.Manager[Job]):
         scopes: Iterable[str],
         among: Callable[[list[str]], Q],
         figure: models.Aggregate,
+        combine: Callable[[list[Any]], Any],
         default: Any,
     ) -> dict[str, Any]:
         asked = distinct_scopes(scopes)
-        figures = dict.fromkeys(asked, default)
-        for batch in batches(asked, _SCOPES_PER_QUERY):
+        figures: dict[str, Any] = {}
+        for batch in batches(with_other_scopes(asked), _SCOPES_PER_QUERY):
             some = self.filter(among(batch))
             figures.update(some.order_by().values_list("scope").annotate(figure=figure))
-        return figures
+        return {
+            scope: combine(found) if found else default
+            for scope in asked
+            for found in [[figures[s] for s in (scope, *other_scopes(scope)) if s in figures]]
+        }

@@ -11,6 +11,7 @@ from .._core.limits import checked_name
 from .._store import store_for
 from . import _moving
 from ._arguments import timer_to_arm
+from ._inheritance import with_other_scopes
 from ._job import TimerJob, TimerManager, TimerQuerySet
 from ._queryset import under_key
 from ._timing import Timing
@@ -86,7 +87,7 @@ class HostTimers:
 
     def all(self) -> TimerQuerySet:
         """This row's timers, in every state."""
-        return self._manager.filter(scope=self._scope)
+        return self._manager.filter(scope__in=with_other_scopes([self._scope]))
 
     async def aarm(self, event: str, **options: Any) -> TimerJob:
         """The async version of `arm`."""
@@ -128,10 +129,11 @@ class HostTimers:
         caller_context: Any = None,
         delivery: str | None = None,
         once: bool = False,
+        leaves_mark: bool = False,
         function: Any = None,
         **when: Any,
     ) -> TimerJob:
-        """`arm`, for a timer that is not for one of the row's handlers.
+        """`arm`, with the options that are not public.
 
         `function` is the `TimerFunction` that it calls, if any.
         """
@@ -141,7 +143,8 @@ class HostTimers:
             timer = timer._replace(
                 runner=function._runner, timeout=function.timeout or timer.timeout
             )
-        return self._manager._arm(timer, timing, bool(once))
+        return self._manager._arm(timer, timing, bool(once), leaves_mark)
 
     def _under(self, send_id: str) -> TimerQuerySet:
-        return self._manager.filter(under_key([self._scope], checked_name("send_id", send_id)))
+        scopes = with_other_scopes([self._scope])
+        return self._manager.filter(under_key(scopes, checked_name("send_id", send_id)))

@@ -7,16 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from django.apps import apps
-from django.core.exceptions import ValidationError
 from django.db import models, router
 
 from .._core.errors import InvalidTimer
-from .._core.limits import checked_name
+from .._core.limits import MAX_NAME_LENGTH, checked_name
 from . import _tenancy
 from ._job import TimerJob, TimerManager
-from ._keys import key_to_text, text_to_key
-
-_BAD_KEY = (ArithmeticError, SyntaxError, TypeError, ValidationError, ValueError)
+from ._keys import BAD_KEY, key_to_text, text_to_key
 
 
 def scope_of(row: models.Model) -> str:
@@ -32,7 +29,7 @@ def scope_of_pk(model: type[models.Model], pk: Any, database: str | None = None)
             raise InvalidTimer(f"scope needs a primary key: save the {model.__name__} first.")
     try:
         key = key_to_text(model, pk, database or router.db_for_write(model))
-    except _BAD_KEY as error:
+    except BAD_KEY as error:
         raise InvalidTimer(
             f"scope needs a primary key that a {model.__name__} can have, not {pk!r}."
         ) from error
@@ -78,6 +75,11 @@ def key_of_scope(function: str, scope: str) -> str | None:
     return scope.removeprefix(start) if scope.startswith(start) else None
 
 
+def scope_starts_with(prefix: str) -> models.Q:
+    """A range, since SQLite's `LIKE` ignores case and uses no index."""
+    return models.Q(scope__range=(prefix, prefix.ljust(MAX_NAME_LENGTH, "\U0010ffff")))
+
+
 def model_of(scope: str) -> type[models.Model] | None:
     """The installed model that a scope names, if there is one."""
     label, colon, _ = _tenancy.current.without_prefix(scope).partition(":")
@@ -118,7 +120,7 @@ def _locate(
         usual = timers_database == router.db_for_write(TimerJob)
         database = router.db_for_write(model) if usual else timers_database
         keys = [text_to_key(model, each.partition(":")[2], database) for each in scopes]
-    except (LookupError, *_BAD_KEY) as error:
+    except (LookupError, *BAD_KEY) as error:
         kind = "model" if base is models.Model else f"{base.__name__} model"
         raise LookupError(
             f"Scope {scope!r} does not name a row of a {kind}, as 'shop.order:42' does. "

@@ -10,6 +10,7 @@ from .._core.durations import Duration, parse_duration, parse_working_time
 from .._core.errors import InvalidTimer
 from .._core.limits import MAX_DELAY
 from .._store import clock
+from .._store.base import Once
 from ..schedules import Cron, Every, WorkingHours
 from ..schedules._series import Series, next_occurrence
 from ..schedules._stored import Rule, anchored
@@ -43,6 +44,11 @@ class Timing:
     def is_plain(self) -> bool:
         """Whether the database can work out the due time by itself."""
         return self.rule is None and self.calendar is None
+
+    @property
+    def once(self) -> Once:
+        """What `once=True` means for such a timer."""
+        return "ever" if self.rule is None else "series"
 
     def starting_at(self, at: object) -> "Timing":
         """The same, with another `at`."""

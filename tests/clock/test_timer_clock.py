@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from statichart_timers import InvalidTimer, signals
 from statichart_timers.models import TimerJob
-from statichart_timers.models._handlers import handlers_of
 from statichart_timers.testing import TimerClock
 from tests.apps.clock.models import Alarm, Ring
 from tests.apps.core.models import Effect
@@ -287,7 +286,6 @@ def test_the_databases_now_follows_the_clock(alarm):
 @pytest.mark.django_db(databases=["default", "other"])
 def test_a_callback_on_another_database_runs(timer_clock, alarm, monkeypatch):
     transaction.on_commit(lambda: 1 / 0, using="other")  # the test's own is left alone
-    handlers_of(Alarm)  # they are looked up once
     monkeypatch.setattr(
         Alarm, "ring", lambda *_: transaction.on_commit(Ring.objects.create, using="other")
     )

@@ -9,7 +9,6 @@ import pytest
 from statichart_timers import Retry, Snooze, timer_function
 from statichart_timers.deliveries import sessions
 from statichart_timers.models import TimerJob
-from statichart_timers.models._handlers import failure_handlers_of, handlers_of
 from tests.apps.coupons.models import Coupon
 from tests.apps.fsm_libraries.models import Offer, TrackedOffer
 
@@ -49,9 +48,6 @@ def returning(request, timer_clock, monkeypatch, settings):
             "live": {"BACKEND": "statichart_timers.deliveries.SessionDelivery"},
         }
     }
-
-    # The handlers are looked up once, and that must be before one is replaced.
-    handlers_of(Coupon), failure_handlers_of(Coupon)
 
     def run(code):
         row = Coupon.objects.create()

@@ -12,7 +12,8 @@ from statichart_timers.models import TimerJob
 from statichart_timers.signals import timer_scheduled
 from statichart_timers.testing import TimerClock
 from tests.apps.fsm.models import Booking, Charge, Coupon, Door, Dunning, GiftCard, Invoice, Trial
-from tests.support.timers import in_thread, together, wait_for_lock_waiter
+from tests.apps.fsm_billing.models import Sensor
+from tests.support.timers import fire, in_thread, together, wait_for_lock_waiter
 
 from .rows import insert_unseen, outcomes, pending, receiving
 
@@ -60,12 +61,30 @@ def test_a_timer_that_has_fired_or_been_cancelled_is_not_armed_again(timer_clock
     assert list(pending(dunning)) == ["last"]
 
 
-def test_it_says_that_a_pruned_timer_is_armed_again(timer_clock):
-    dunning = Dunning.objects.create()
-    timer_clock.advance("1d")
-    TimerJob.objects.filter(state="delivered").delete()
-    assert "pruned looks like one that was never armed" in backfill("fsm.Dunning")
-    assert "first" in pending(dunning)
+@pytest.mark.parametrize("how", ["save", "bulk", "backfill"])
+def test_a_timer_that_has_fired_and_been_pruned_is_not_armed_again(timer_clock, settings, how):
+    settings.STATICHART_TIMERS = {"RETENTION": "1h"}
+    dunning = Dunning()
+    if how == "backfill":
+        [dunning] = unarmed(dunning)
+        backfill("fsm.Dunning")
+    else:
+        dunning.save() if how == "save" else Dunning.objects.bulk_create([dunning])
+    timer_clock.advance("2d")
+    fire()
+    assert not TimerJob.objects.filter(event="first").exists()
+    assert "Armed 0 timers" in backfill("fsm.Dunning")
+
+
+def test_a_series_that_has_ended_is_not_started_again(timer_clock):
+    sensor = Sensor.objects.create()
+    assert TimerJob.objects.get().rule
+    sensor.timers.all().cancel_pending()
+    for wait in "0s", "30d":
+        timer_clock.advance(wait)
+        fire()
+        assert "Armed 0 timers" in backfill("fsm_billing.Sensor")
+    assert not TimerJob.objects.exists()
 
 
 def test_a_dry_run_reports_the_same_and_changes_nothing(timer_clock):

@@ -219,10 +219,7 @@ def test_a_deleted_row_discards_as_terminated(timer_clock):
 
 def test_a_row_that_gains_a_child_times_out_once(timer_clock):
     GiftCard(coupon_ptr=Coupon.objects.create()).save()
-    assert outcomes(timer_clock.advance("1h")) == [
-        ("expire", "superseded"),
-        ("expire", "delivered"),
-    ]
+    assert outcomes(timer_clock.advance("1h")) == [("expire", "delivered")]
 
 
 def test_a_renamed_state_is_retried_with_a_clear_error_until_rows_are_migrated(timer_clock):

@@ -31,6 +31,7 @@ _HELD = (
     *("id", "state", "created_at", "due_at", "run_at", "attempts", "attempted_at", "claim"),
     *("suspended_at", "finished_at", "discard_status", "last_error", "superseded", "in_batch"),
     *("resumed_at", "dismissed_at", "key_scope", "chain_id", "extras", "wait_until"),
+    "leaves_mark",
     *("rank", "losses", "progress", "stored_checkpoint", "stored_result"),
 )
 _RECORDED = (

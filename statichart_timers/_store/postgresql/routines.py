@@ -23,7 +23,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from ..._core import states
 from ..._core.limits import MAX_CALLER_ORDINAL
 from .. import clock
-from ..base import Row, Store
+from ..base import LEAVE_MARKS, Row, Store
 
 #: What stands for each of these words in the SQL files.
 _WORDS = {
@@ -31,6 +31,7 @@ _WORDS = {
     "PENDING": states.PENDING,
     "COMMITTED": states.COMMITTED,
     "PRUNABLE": states.PRUNABLE,
+    "LEAVE_MARKS": LEAVE_MARKS.format("id = ANY (ids)"),
     "MAX_CALLER_ORDINAL": MAX_CALLER_ORDINAL,
     "INDEXES_ONLY": "SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off "
     "SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off "

@@ -7,12 +7,12 @@ from datetime import UTC, timedelta
 from django.db import transaction
 
 from .. import clock
-from ..base import Armed, Arming, NewTimer, Row, chosen_columns
+from ..base import Armed, Arming, NewTimer, Once, Row, chosen_columns
 from .routines import CallsRoutines, as_sql_text
 
 _CHOSEN_BY_ARM = (
     *("id", "ordinal", "delay_ms", "state", "created_at", "due_at", "run_at", "suspended_at"),
-    *("resumed_at", "key_scope", "chain_id"),
+    *("resumed_at", "key_scope", "chain_id", "leaves_mark"),
 )
 _ARMED = ", ".join(["armed_ids", "cancelled_ids", *(f"(job).{each}" for each in _CHOSEN_BY_ARM)])
 
@@ -23,8 +23,10 @@ _BATCH_BYTES = 2 * 2**20
 
 class Scheduling(CallsRoutines):
     def insert(self, timer: NewTimer) -> Row | None:
-        [(job_id, now)] = self.call("insert", "*", **timer._asdict(), now=clock.virtual_now)
-        return job_id and chosen_columns(job_id, now.replace(tzinfo=UTC), timer.delay_ms)
+        [(job_id, key_scope, now)] = self.call(
+            "insert", "*", **timer._asdict(), now=clock.virtual_now
+        )
+        return job_id and chosen_columns(job_id, key_scope, now.replace(tzinfo=UTC), timer.delay_ms)
 
     def insert_many(self, timers: Sequence[NewTimer]) -> list[Row | None]:
         now = self.now()
@@ -33,20 +35,24 @@ class Scheduling(CallsRoutines):
             [len(timers)],
         )
         numbered = list(zip(timers, ids, strict=True))
-        stored = set[int]()
+        stored: dict[int, str | None] = {}
         with transaction.atomic(self.connection.alias, savepoint=False):
             # In key order, so that two callers with the same timers cannot deadlock.
             for batch in _as_json(sorted(numbered, key=lambda pair: pair[0][:2])):
-                stored.update(pk for (pk,) in self.call("insert_many", "*", timers=batch, now=now))
+                stored.update(self.call("insert_many", "*", timers=batch, now=now))
         return [
-            chosen_columns(job_id, now, timer.delay_ms) if job_id in stored else None
+            chosen_columns(job_id, stored[job_id], now, timer.delay_ms)
+            if job_id in stored
+            else None
             for timer, job_id in numbered
         ]
 
     def find(self, keys: Sequence[tuple[str, int]]) -> list[int]:
         return [job_id for (job_id,) in self.call("find", "*", keys=json.dumps(keys))]
 
-    def arm(self, timer: NewTimer, armings: list[Arming], once: bool) -> Armed:
+    def arm(
+        self, timer: NewTimer, armings: list[Arming], once: Once | None, leaves_mark: bool
+    ) -> Armed:
         shared = timer._asdict()
         del shared["scope"], shared["ordinal"], shared["id_from_author"]
         in_order = sorted(armings, key=lambda arming: _lock_order(arming.scope))
@@ -54,7 +60,8 @@ class Scheduling(CallsRoutines):
             "arm",
             _ARMED,
             timers=json.dumps(in_order, default=as_sql_text),
-            once=once or None,
+            once=once,
+            leaves_mark=leaves_mark or None,
             now=clock.virtual_now,
             **shared,
         )

@@ -7,10 +7,23 @@ CREATE FUNCTION statichart_timers_next_id() RETURNS bigint
 LANGUAGE sql SECURITY DEFINER RETURN nextval('statichart_timers_timerjob_id_seq');
 
 
+-- The `key_scope` of a new timer with a caller's ordinal. It is NULL unless the scope, its model's
+-- name or its tenant's has been freed: see `FreedScope`.
+CREATE FUNCTION statichart_timers_key_scope(p_scope text)
+RETURNS text LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    -- Every caller switches sequential scans off.
+    RETURN (SELECT encode(sha256(convert_to(max(id + 0) || '#' || p_scope, 'UTF8')), 'hex')
+        FROM statichart_timers_freedscope WHERE start IN (
+            p_scope, split_part(p_scope, ':', 1) || ':', split_part(p_scope, '/', 1) || '/'));
+END $$;
+
+
 CREATE FUNCTION statichart_timers_insert(
     p_scope text, p_ordinal bigint, p_send_id text, p_event text, p_queue text, p_delivery text,
     p_delay_ms bigint, p_id_from_author boolean, p_kind text, p_runner text, p_payload bytea,
-    p_timeout float8 = NULL, p_now timestamptz = NULL, OUT new_id bigint, OUT now_utc timestamp
+    p_timeout float8 = NULL, p_now timestamptz = NULL,
+    OUT new_id bigint, OUT new_key_scope text, OUT now_utc timestamp
 ) LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     v_now timestamptz := coalesce(p_now, statement_timestamp());
@@ -20,33 +33,34 @@ BEGIN
     -- ON CONFLICT alone would wait for whoever is updating the stored timer, a delivery included.
     INSERT INTO statichart_timers_timerjob (
         scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author, kind,
-        runner, payload, created_at, due_at, run_at)
+        runner, payload, created_at, due_at, run_at, key_scope)
     SELECT p_scope, p_ordinal, p_send_id, p_event, p_queue, p_delivery, p_timeout, p_delay_ms,
-        p_id_from_author, p_kind, p_runner, p_payload, v_now, v_due, v_due
+        p_id_from_author, p_kind, p_runner, p_payload, v_now, v_due, v_due,
+        statichart_timers_key_scope(p_scope)
     WHERE NOT EXISTS (
         SELECT FROM statichart_timers_timerjob WHERE scope = p_scope AND ordinal = p_ordinal)
     ON CONFLICT (scope, ordinal) DO NOTHING
-    RETURNING id INTO new_id;
+    RETURNING id, key_scope INTO new_id, new_key_scope;
 END $$;
 
 
--- Each of `p_timers` is the fields of a `NewTimer`, and then its id. It returns the stored ids.
+-- Each of `p_timers` is the fields of a `NewTimer`, and then its id. It returns those stored.
 CREATE FUNCTION statichart_timers_insert_many(p_timers jsonb, p_now timestamptz)
-RETURNS SETOF bigint LANGUAGE plpgsql $INDEXES_ONLY AS $$
+RETURNS TABLE (new_id bigint, new_key_scope text) LANGUAGE plpgsql $INDEXES_ONLY AS $$
 BEGIN
     RETURN QUERY INSERT INTO statichart_timers_timerjob (
         scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author, kind,
-        runner, payload, id, created_at, due_at, run_at)
+        runner, payload, id, created_at, due_at, run_at, key_scope)
     SELECT t ->> 0, (t ->> 1)::bigint, t ->> 2, t ->> 3, t ->> 4, t ->> 5, (t ->> 6)::float8,
         (t ->> 7)::bigint, (t ->> 8)::boolean, t ->> 9, t ->> 10, decode(t ->> 11, 'hex'),
-        (t ->> 12)::bigint, p_now, due_at, due_at
+        (t ->> 12)::bigint, p_now, due_at, due_at, statichart_timers_key_scope(t ->> 0)
     FROM jsonb_array_elements(p_timers) AS t,
         LATERAL (SELECT p_now + (t ->> 7)::bigint * interval '1 millisecond' AS due_at) AS due
     WHERE NOT EXISTS (  -- for the reason above
         SELECT FROM statichart_timers_timerjob
         WHERE scope = t ->> 0 AND ordinal = (t ->> 1)::bigint OFFSET 0)
     ON CONFLICT (scope, ordinal) DO NOTHING
-    RETURNING id;
+    RETURNING id, key_scope::text;
 END $$;
 
 
@@ -141,8 +155,8 @@ END $$;
 -- Each of `p_timers` is the fields of an `Arming`. `job` is set if exactly one was armed.
 CREATE FUNCTION statichart_timers_arm(
     p_timers jsonb, p_send_id text, p_event text, p_queue text, p_delivery text, p_delay_ms bigint,
-    p_kind text, p_runner text, p_payload bytea, p_timeout float8 = NULL, p_once boolean = false,
-    p_now timestamptz = NULL,
+    p_kind text, p_runner text, p_payload bytea, p_timeout float8 = NULL, p_once text = NULL,
+    p_leaves_mark boolean = false, p_now timestamptz = NULL,
     OUT armed_ids bigint[], OUT cancelled_ids bigint[], OUT job statichart_timers_timerjob
 ) LANGUAGE plpgsql $INDEXES_ONLY AS $$
 DECLARE
@@ -151,9 +165,17 @@ DECLARE
     v_scopes text[];
     v_suspended text[];
 BEGIN
-    IF p_once THEN
-        p_timers := (SELECT jsonb_agg(timer) FROM jsonb_array_elements(p_timers) AS timer
-            WHERE NOT statichart_timers_is_used(timer ->> 0, p_send_id, 0));
+    IF p_once IS NOT NULL THEN
+        WITH asked AS (
+            SELECT timer, statichart_timers_is_used(timer ->> 0, p_send_id, p_once, 0) AS is_used
+            FROM jsonb_array_elements(p_timers) AS timer),
+        marked AS (
+            INSERT INTO statichart_timers_mark (scope, send_id)
+            SELECT timer ->> 0, p_send_id FROM asked
+            WHERE is_used AND p_once = 'ever' AND NOT EXISTS (
+                SELECT FROM statichart_timers_mark
+                WHERE scope = timer ->> 0 AND send_id = p_send_id OFFSET 0))
+        SELECT jsonb_agg(timer) INTO p_timers FROM asked WHERE NOT is_used;
     END IF;
 
     -- The unique index on untried armed timers lines up concurrent calls. Unlike an advisory
@@ -161,10 +183,10 @@ BEGIN
     WITH armed AS (
         INSERT INTO statichart_timers_timerjob AS stored (
             id, scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author,
-            kind, runner, payload, created_at, due_at, run_at, extras, chain_id)
+            kind, runner, payload, created_at, due_at, run_at, extras, leaves_mark, chain_id)
         SELECT id, scope, $MAX_CALLER_ORDINAL + id, p_send_id, p_event, p_queue, p_delivery,
             p_timeout, greatest(0, ceil(extract(epoch FROM due_at - v_now) * 1000)), true, p_kind,
-            p_runner, payload, v_now, due_at, due_at, extras,
+            p_runner, payload, v_now, due_at, due_at, extras, p_leaves_mark,
             CASE WHEN extras ? 'series' THEN $MAX_CALLER_ORDINAL + id END
         FROM (
             SELECT statichart_timers_next_id() AS id, timer ->> 0 AS scope,
@@ -177,23 +199,25 @@ BEGIN
         DO UPDATE SET event = p_event, queue = p_queue, delivery = p_delivery, timeout = p_timeout,
             kind = p_kind, runner = p_runner, delay_ms = excluded.delay_ms, payload = excluded.payload,
             due_at = excluded.due_at, run_at = excluded.due_at, extras = excluded.extras,
-            chain_id = excluded.chain_id,
+            chain_id = excluded.chain_id, leaves_mark = p_leaves_mark OR stored.leaves_mark,
             state = CASE stored.state WHEN 'suspended' THEN 'suspended' ELSE 'scheduled' END,
             suspended_at = CASE stored.state WHEN 'suspended' THEN v_now END
-        WHERE NOT p_once
+        WHERE p_once IS NULL OR (p_once = 'series' AND stored.chain_id IS NULL)
         RETURNING stored.id, stored.scope)
     SELECT array_agg(id), array_agg(scope::text) INTO armed_ids, v_scopes FROM armed;
 
-    IF p_once THEN
+    IF p_once IS NOT NULL THEN
         -- Another caller's timer may have been stored and claimed, both since the first look.
         WITH taken_back AS (
             DELETE FROM statichart_timers_timerjob WHERE id = ANY (ARRAY(
                 SELECT id FROM unnest(armed_ids, v_scopes) AS armed (id, scope)
-                WHERE statichart_timers_is_used(scope, p_send_id, id)))
+                WHERE statichart_timers_is_used(scope, p_send_id, p_once, id)))
             RETURNING id)
-        SELECT array_agg(id) INTO armed_ids
-        FROM unnest(armed_ids) AS id WHERE id NOT IN (SELECT id FROM taken_back);
-    ELSE
+        SELECT array_agg(id), array_agg(scope) INTO armed_ids, v_scopes
+        FROM unnest(armed_ids, v_scopes) AS armed (id, scope)
+        WHERE id NOT IN (SELECT id FROM taken_back);
+    END IF;
+    IF p_once IS DISTINCT FROM 'ever' THEN
         SELECT * INTO cancelled_ids, v_suspended
         FROM statichart_timers_cancel(v_scopes, p_send_id, armed_ids, v_now);
     END IF;
@@ -207,12 +231,20 @@ BEGIN
 END $$;
 
 
--- Whether the key has a timer in any state, apart from `p_except`.
-CREATE FUNCTION statichart_timers_is_used(p_scope text, p_send_id text, p_except bigint)
-RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+-- Whether the key has what `p_once` refuses (see `Once`), apart from the timer `p_except`.
+CREATE FUNCTION statichart_timers_is_used(
+    p_scope text, p_send_id text, p_once text, p_except bigint
+) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
     -- The caller's planner settings apply here too.
-    RETURN EXISTS (SELECT FROM statichart_timers_timerjob WHERE finished_at IS NOT NULL
+    IF p_once = 'series' THEN
+        RETURN EXISTS (SELECT FROM statichart_timers_timerjob WHERE finished_at IS NULL
+            AND substring(scope, 1) = p_scope AND send_id = p_send_id AND id <> p_except
+            AND chain_id + 0 IS NOT NULL AND extras ? 'series'
+            AND NOT statichart_timers_is_cancelled_late(id, chain_id));
+    END IF;
+    RETURN EXISTS (SELECT FROM statichart_timers_mark WHERE scope = p_scope AND send_id = p_send_id)
+        OR EXISTS (SELECT FROM statichart_timers_timerjob WHERE finished_at IS NOT NULL
             AND substring(scope, 1) = p_scope AND send_id = p_send_id)
         OR EXISTS (SELECT FROM statichart_timers_timerjob WHERE finished_at IS NULL
             AND substring(scope, 1) = p_scope AND send_id = p_send_id AND id <> p_except);
@@ -233,6 +265,7 @@ BEGIN
         SELECT id FROM statichart_timers_timerjob
         WHERE dismissed_at <= v_before AND concat(state) = 'failed'
         LIMIT p_most - cardinality(ids) FOR UPDATE SKIP LOCKED);
+    $LEAVE_MARKS;
     DELETE FROM statichart_timers_timerjob WHERE id = ANY (ids);
     RETURN cardinality(ids);
 END $$;

@@ -1,5 +1,6 @@
 """Storing, cancelling and pruning timers on SQLite."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -7,7 +8,7 @@ from datetime import datetime, timedelta
 from ..._core.durations import whole_milliseconds
 from ..._core.limits import MAX_CALLER_ORDINAL
 from ..._core.states import FINISHED, PRUNABLE
-from ..base import Armed, Arming, NewTimer, Row, chosen_columns
+from ..base import Armed, Arming, NewTimer, Once, Row, chosen_columns
 from .rows import JOBS, WritesRows, as_text
 
 _CANCEL_REQUESTED = f"""EXISTS (
@@ -27,26 +28,23 @@ class Scheduling(WritesRows):
     def insert_many(self, timers: Sequence[NewTimer]) -> list[Row | None]:
         with self._atomic():
             now = self.now()
-            return [
-                chosen_columns(job_id, now, timer.delay_ms) if job_id else None
-                for timer in timers
-                for job_id in [
-                    self._insert(timer, now, now + timedelta(milliseconds=timer.delay_ms))
-                ]
-            ]
+            any_is_freed = bool(self.query("SELECT 1 FROM statichart_timers_freedscope LIMIT 1"))
+            return [self._schedule(timer, now, any_is_freed) for timer in timers]
 
     def find(self, keys: Sequence[tuple[str, int]]) -> list[int]:
         sql = f"SELECT id FROM {JOBS} WHERE scope = %s AND ordinal = %s"
         return [job_id for key in keys for (job_id,) in self.query(sql, key)]
 
-    def arm(self, timer: NewTimer, armings: list[Arming], once: bool) -> Armed:
+    def arm(
+        self, timer: NewTimer, armings: list[Arming], once: Once | None, leaves_mark: bool
+    ) -> Armed:
         ids, cancelled_ids = [], []
         with self._atomic():
             now = self.now()
             for arming in armings:
                 key = {"scope": arming.scope, "send_id": timer.send_id}
-                if not (once and self.newest(**key)):
-                    ids.append(self._arm(timer, arming, key, now))
+                if not (once and self._refuses(key, once)):
+                    ids.append(self._arm(timer, arming, key, now, leaves_mark))
                     cancelled_ids += self._cancel(key, spare=ids[-1])
             return Armed(ids, cancelled_ids, self._row(ids[0]) if len(ids) == 1 else None)
 
@@ -74,13 +72,45 @@ class Scheduling(WritesRows):
         before = as_text(self.now() - older_than)
         if not self.query(expired, {"before": before, "most": 1}):
             return 0  # an idle cluster takes no write lock
-        with self.connection.cursor() as cursor:
-            cursor.execute(
-                f"DELETE FROM {JOBS} WHERE id IN ({expired})", {"before": before, "most": most}
-            )
-            return int(cursor.rowcount)
+        with self._atomic():
+            ids = [job_id for (job_id,) in self.query(expired, {"before": before, "most": most})]
+            self.leave_marks(ids)
+            self.execute(f"DELETE FROM {JOBS} WHERE id IN ({', '.join(map(str, ids))})")
+            return len(ids)
 
-    def _arm(self, timer: NewTimer, arming: Arming, key: dict[str, str], now: datetime) -> int:
+    def _schedule(self, timer: NewTimer, now: datetime, any_is_freed: bool) -> Row | None:
+        if not (job_id := self._insert(timer, now, now + timedelta(milliseconds=timer.delay_ms))):
+            return None
+        if key_scope := self._key_scope(timer.scope) if any_is_freed else None:
+            self._update(job_id, key_scope=key_scope)
+        return chosen_columns(job_id, key_scope, now, timer.delay_ms)
+
+    def _key_scope(self, scope: str) -> str | None:
+        """As the routine `statichart_timers_key_scope` has it."""
+        starts = [scope, *(scope.partition(end)[0] + end for end in ":/")]
+        sql = "SELECT max(id) FROM statichart_timers_freedscope WHERE start IN (%s, %s, %s)"
+        [(freed,)] = self.query(sql, starts)
+        return hashlib.sha256(f"{freed}#{scope}".encode()).hexdigest() if freed else None
+
+    def _refuses(self, key: dict[str, str], once: Once) -> bool:
+        if once == "series":
+            live = "finished_at IS NULL AND +chain_id IS NOT NULL"
+            sql = f"SELECT extras FROM {JOBS} WHERE {_UNDER_KEY} AND {live}"
+            return any("series" in json.loads(extras) for (extras,) in self.query(sql, key))
+        marks = "statichart_timers_mark"
+        if self.query(
+            f"SELECT 1 FROM {marks} WHERE scope = %(scope)s AND send_id = %(send_id)s", key
+        ):
+            return True
+        if is_used := bool(self.newest(**key)):
+            self.execute(
+                f"INSERT INTO {marks} (scope, send_id) VALUES (%(scope)s, %(send_id)s)", key
+            )
+        return is_used
+
+    def _arm(
+        self, timer: NewTimer, arming: Arming, key: dict[str, str], now: datetime, leaves_mark: bool
+    ) -> int:
         due_at = arming.due_at or now + timedelta(milliseconds=timer.delay_ms)
         timer = timer._replace(
             scope=arming.scope,
@@ -95,6 +125,7 @@ class Scheduling(WritesRows):
             key,
         )
         job_id = next((each for each, movable, _ in standing if movable), None)
+        mark = {"leaves_mark": leaves_mark} if leaves_mark or not job_id else {}
         # AUTOINCREMENT never gives an id twice, which makes it a source of ordinals.
         job_id = job_id or self._insert(timer._replace(ordinal=0), now, due_at)
         timer = timer._replace(ordinal=MAX_CALLER_ORDINAL + job_id)
@@ -102,6 +133,7 @@ class Scheduling(WritesRows):
         self._update(
             job_id,
             **timer._asdict(),
+            **mark,
             due_at=due_at,
             run_at=due_at,
             state="suspended" if suspended else "scheduled",

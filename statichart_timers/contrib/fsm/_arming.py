@@ -16,8 +16,11 @@ from ._rows import TimedRow
 
 
 def arm(row: TimedRow, timed: TimedTransition, values: Values, **options: Any) -> TimerJob:
-    return row.timers.arm(
+    return row.timers._arm_kind(
+        "handler",
         timed.name,
+        timed.name,
+        leaves_mark=True,  # for `timers_backfill`
         data=timer_data(timed, values),
         caller_context=row.timer_caller_context(),
         **not_negative(options),

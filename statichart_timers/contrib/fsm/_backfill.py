@@ -15,6 +15,7 @@ from ... import InvalidTimer
 from ...models import TimerJob
 from .._internals import (
     Arming,
+    Mark,
     Timing,
     anchored,
     arm_each,
@@ -100,11 +101,13 @@ class Backfill:
         return _rows.without_children(rows)
 
     def _unarmed(self, chunk: Sequence[Values]) -> dict[Any, _Unarmed]:
-        """By primary key, the events under which no timer is stored, in whatever state."""
+        """By primary key, the events under which no timer is stored, or has left its mark."""
         scope_of = scope_maker(self.model, self.rows.db)
         scopes = [scope_of(states["pk"]) for states in chunk]
         timers = self._timers.filter(scope__in=scopes)
         stored = set(timers.values_list("scope", "send_id").distinct())
+        marks = Mark.objects.using(timers.db).filter(scope__in=scopes)
+        stored.update(marks.values_list("scope", "send_id"))
         unarmed: dict[Any, _Unarmed] = {}
         for states, scope in zip(chunk, scopes, strict=True):
             for event in self._machine.timed_in(states):

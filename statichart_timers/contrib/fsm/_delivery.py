@@ -1,20 +1,23 @@
 """What a fired timer does to its row, which `ModelDelivery` has locked."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.db import InterfaceError, OperationalError, router, transaction
 from django_fsm.signals import post_transition
 
-from ... import Discarded, Event, Snooze, current_timer
-from .._internals import Skipped, as_answer, logger, report_error
+from ... import Delivered, Discarded, Event, Snooze, current_timer
+from .._internals import Skipped, as_answer, logger, refusal, report_error
 from . import _arming, _rows
 from ._machine import Machine, TimedTransition, Values, machine_of, plain_state
 from ._rows import TimedRow
 from ._transitions import taking
 
 
-def deliver(row: TimedRow, event: Event) -> Discarded | Snooze | None:
+def deliver(row: TimedRow, event: Event) -> Delivered | Discarded | Snooze | None:
     """Take the transition, unless an unseen write, such as raw SQL, has changed the row."""
+    if answer := pass_to_child(row, event, lambda child: child.on_timer(event)):
+        return answer
     if discarded := discard_if_moved_on(row, event):
         return discarded
     machine, values = machine_of(type(row)), _rows.loaded_values(row)
@@ -36,10 +39,19 @@ def deliver(row: TimedRow, event: Event) -> Discarded | Snooze | None:
     return Discarded("superseded")
 
 
+def pass_to_child(
+    row: TimedRow, event: Event, receive: Callable[[Any], object]
+) -> Delivered | Discarded | Snooze | None:
+    """For a timer that was armed through a parent model. `None` if the row has no child."""
+    if (child := _rows.most_derived(row, _database_of(row))) is row:
+        return None
+    if child.timers.all().pending().filter(scope=child.timer_scope, send_id=event.name).exists():
+        return Discarded("superseded")  # release 1.1.0 could store one for each model
+    return refusal(child) or as_answer(receive(child))
+
+
 def discard_if_moved_on(row: TimedRow, event: Event) -> Discarded | None:
-    """The answer for a timer whose row has left the method's sources, or has gained a child."""
-    if _rows.most_derived(row, _database_of(row)) is not row:
-        return Discarded("superseded")
+    """The answer for a timer whose row has left the method's sources."""
     machine, values = machine_of(type(row)), _rows.loaded_values(row)
     if event.name in machine.timed_in(values):
         return None

@@ -10,7 +10,7 @@ from django.dispatch import receiver
 from django_fsm import ConcurrentTransition
 from django_fsm.signals import post_transition
 
-from ... import Delivered, Discarded, Event, Failure, Retry, Snooze
+from ... import Event, Failure, Retry
 from . import _delivery, _rows
 from ._arming import Change, StoredTimers, arm, cancel_suspended
 from ._machine import Values, machine_of, plain_state
@@ -38,18 +38,20 @@ class TimedFSM(_rows.TimedRow):
         super().__init__(*args, **kwargs)
         self._fsm_remember(_rows.loaded_values(self))
 
-    def on_timer(self, event: Event) -> Delivered | Discarded | Snooze | None:
+    def on_timer(self, event: Event) -> Any:
         if machine_of(type(self)).named(event.name):
             return _delivery.deliver(self, event)
         return super().on_timer(event)
 
     on_timer.__dict__["only_dispatches"] = True  # see TimerHost
 
-    def _on_timer_failure(
-        self, event: Event, failure: Failure
-    ) -> Delivered | Discarded | Snooze | None:
+    def _on_timer_failure(self, event: Event, failure: Failure) -> Any:
         if not machine_of(type(self)).named(event.name):
             return super()._on_timer_failure(event, failure)
+        if passed := _delivery.pass_to_child(
+            self, event, lambda child: child._on_timer_failure(event, failure)
+        ):
+            return passed
         if discarded := _delivery.discard_if_moved_on(self, event):
             return discarded
         answer = super()._on_timer_failure(event, failure)

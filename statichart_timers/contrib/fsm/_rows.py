@@ -80,7 +80,7 @@ def loaded_values(row: models.Model, among: Collection[str] | None = None) -> Va
 def most_derived(row: TimedRow, database: str) -> TimedRow:
     """The row's last child under multi-table inheritance, or the row itself.
 
-    Each table gives the row another scope, and its timers are kept in the last child's.
+    Each table gives the row another scope, and a save arms its timers in the last child's.
     """
     for link in machine_of(type(row)).child_links():
         key = getattr(row, link.target_field.attname)

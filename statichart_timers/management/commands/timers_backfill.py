@@ -11,16 +11,12 @@ from .._command import TimersCommand
 from .._output import table, timers_in_words
 
 _MAX_CHUNK = 10_000
-_PRUNED = (
-    "A timer that has fired and been pruned looks like one that was never armed: if its row is "
-    "still in that state, it is armed and fires again. Choose transitions with --event."
-)
 
 
 class Command(TimersCommand):
     help = (
         "Arm the timed transitions of TimedFSM rows that are older than their timer, or came from "
-        f"raw SQL or a fixture. A second run adds nothing. {_PRUNED}"
+        "raw SQL or a fixture. A second run adds nothing, however much later."
     )
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -67,7 +63,6 @@ class Command(TimersCommand):
                 [key.replace("_", " ") for key in results[0]],
                 *(list(each.values()) for each in results),
             ),
-            _PRUNED,
         )
         if refused := sum(each["refused"] for each in results):
             raise CommandError(

@@ -3,6 +3,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.core.management.base import CommandError, CommandParser
+from django.db import transaction
 from django.db.models import Q
 
 from ..._conf import config
@@ -13,6 +14,7 @@ from ..._operating.changes import BATCH
 from ..._operating.figures import counted_as
 from ..._operating.formatting import local_time
 from ..._store import store_for
+from ..._worker.deleted_rows import DeletedRows
 from ...models import TimerQuerySet
 from .. import _filters
 from .._command import TimersCommand
@@ -33,7 +35,7 @@ class Command(TimersCommand):
             "--older-than",
             metavar="DURATION",
             help="Use this age, such as 30d, in place of RETENTION. It counts as a filter. "
-            "A replay of a pruned timer is stored and fired again.",
+            "A replay of a pruned schedule() is stored and fired again.",
         )
 
     def handle(self, *args: Any, **options: Any) -> None:
@@ -62,6 +64,10 @@ class Command(TimersCommand):
         while deleted == BATCH:
             deleted = store_for(self.database).prune(age, BATCH)
             yield deleted
+        deleted_rows = DeletedRows(self.database)
+        for step in deleted_rows.cancel_suspended, deleted_rows.drop_marks:
+            while step():
+                pass
 
 
 def _age(options: dict[str, Any]) -> timedelta:
@@ -76,4 +82,7 @@ def _age(options: dict[str, Any]) -> timedelta:
 def _delete(expired: TimerQuerySet) -> Iterator[int]:
     """The store's own pruning knows no filter."""
     for ids in batches(expired.values_list("pk", flat=True), BATCH):
-        yield expired.filter(pk__in=ids).delete()[0]
+        with transaction.atomic(expired.db):
+            store_for(expired.db).leave_marks(ids)
+            deleted, _ = expired.filter(pk__in=ids).delete()
+        yield deleted
