@@ -6,6 +6,7 @@ from ._core.effects import Cancel, Event, SendDelayed, fired_event
 from ._core.errors import CorruptPayload, DeliveryTimeout, InvalidTimer, TimerCancelled, WorkerLost
 from ._core.retry import Failure, Retry
 from ._functions import TimerFunction, timer_function
+from ._tasks.periodic import PeriodicJob, periodic
 from ._worker.current import current_timer
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Event",
     "Failure",
     "InvalidTimer",
+    "PeriodicJob",
     "Retry",
     "SendDelayed",
     "Snooze",
@@ -27,5 +29,6 @@ __all__ = [
     "current_timer",
     "fired_event",
     "parse_duration",
+    "periodic",
     "timer_function",
 ]

@@ -6,6 +6,7 @@ and child processes get that, and any other override, as JSON in TEST_SETTINGS.
 
 import json
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 SECRET_KEY = "for the tests alone"
@@ -24,6 +25,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "django_q",
+    *filter(find_spec, ["django_tasks_db"]),  # the backend that ours is compared with
     "statichart_timers",
     "statichart_timers.contrib.statemachine",
     *sorted(
@@ -68,6 +70,8 @@ Q_CLUSTER = {
     "timeout": 90,
     "retry": 120,
 }
+TASKS = {"default": {"BACKEND": "statichart_timers.tasks.TimerBackend", "QUEUES": []}}
+MIGRATION_MODULES = {"django_tasks_database": None}  # only to make the tests quicker
 STATICHART_TIMERS = {"DELIVERIES": {"script": {"BACKEND": "tests.apps.core.script.ScriptDelivery"}}}
 # Some test models name a delivery that only their own tests set up.
 SILENCED_SYSTEM_CHECKS = ["statichart_timers.W502"]

@@ -5,13 +5,14 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from django.apps import apps
 from django.db import connections, router
 
+from .._tasks import periodic
 from .._worker import reporting
 from .._worker.loop import Worker, cluster_filter
 from .._worker.outage import Outage
@@ -46,10 +47,12 @@ def run_timer_process(seat: Seat, once: bool) -> None:
         Conf.conf.get("timer_liveness_file"),
         Outage("touch the timer_liveness_file"),
     )
+    start_periodic_jobs = periodic_starter(database, seat)
     fired = turns = 0
 
     def after_each_turn() -> None:
         nonlocal fired, turns
+        start_periodic_jobs()
         if liveness_file:
             with outage.survived():
                 Path(liveness_file).touch()
@@ -67,8 +70,24 @@ def run_timer_process(seat: Seat, once: bool) -> None:
         post_spawn.send(sender="django_q", proc_name=name)
         if setproctitle:
             setproctitle.setproctitle(f"qcluster {name}")
+        start_periodic_jobs()
         worker.fire_what_is_due() if once else worker.run_forever(after_each_turn)
         logger.info("%s stopped firing timers", name)
+
+
+def periodic_starter(database: str, seat: Seat) -> Callable[[], None]:
+    """Call the result after each turn. It starts the periodic jobs once for the whole cluster.
+
+    So in a rolling deploy, a process that replaces one in an old cluster puts no old rule back.
+    """
+    outage = Outage("start the periodic jobs")
+
+    def start() -> None:
+        if database == router.db_for_write(TimerJob):
+            with outage.survived():
+                seat.set_up_once(periodic.start_all)
+
+    return start
 
 
 @contextmanager

@@ -18,6 +18,8 @@ KINDS = {
     "no_handler": ("timer", "{model} has no handler for {name!r}"),
     "no_chart_event": ("timer", "the chart of {model} has no transition for {name!r}"),
     "no_function": ("timer", "there is no timer function {name!r}"),
+    "no_task": ("timer", "there is no task {name!r}"),
+    "no_periodic_job": ("timer", "the periodic job {name!r} is no longer declared"),
     "no_failure_handler": ("timer", "{model} has no failure handler for {name!r}"),
     "unreadable_schedule": ("timer", "the rule or the calendar does not load"),
     "no_state": ("row", "{model} has no state {name!r}"),

@@ -57,6 +57,7 @@ class NewTimer(NamedTuple):
     kind: str
     runner: str
     payload: bytes
+    rank: int = 0  # only `insert` takes it
 
 
 class Arming(NamedTuple):

@@ -14,6 +14,7 @@ Times are `time.monotonic()`, which all processes of a machine share.
 
 import multiprocessing
 import time
+from collections.abc import Callable
 from ctypes import Structure, c_bool, c_char, c_double, c_int
 from multiprocessing.connection import wait
 from typing import Any
@@ -44,7 +45,12 @@ class _Status(Structure):
 
 
 class _Shared(Structure):
-    _fields_ = [("lookout", c_int), ("next_look", c_double), ("is_stopping", c_bool)]
+    _fields_ = [
+        ("lookout", c_int),
+        ("next_look", c_double),
+        ("is_stopping", c_bool),
+        ("is_set_up", c_bool),
+    ]
 
 
 class Team:
@@ -96,6 +102,12 @@ class Seat:
     @property
     def is_stopping(self) -> bool:
         return bool(self._shared.is_stopping)
+
+    def set_up_once(self, set_up: Callable[[], object]) -> None:
+        """Call it, unless it has returned in some process of the team. Two may call it at once."""
+        if not self._shared.is_set_up:
+            set_up()
+            self._shared.is_set_up = True
 
     def wait_for_turn(self, poll: float) -> bool:
         """Wait for a second at most. Return whether this process is to look for timers now."""

@@ -16,7 +16,7 @@ from .._core.states import FINISHED
 from .._operating.formatting import printable
 from .._operating.times import due, for_display
 from ..models import TimerJob, _tenancy
-from . import _actions, _cells, _deliveries, _filters
+from . import _actions, _cells, _deliveries, _filters, _periodic
 from ._context import STYLES, admin_context
 from ._overview import overview
 from ._page import timer_page
@@ -96,6 +96,8 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
             ("deliveries/", "deliveries", partial(_deliveries.deliveries, self)),
             ("deliveries/pause/", "pause", partial(_deliveries.switch, self, pause=True)),
             ("deliveries/unpause/", "unpause", partial(_deliveries.switch, self, pause=False)),
+            ("periodic/", "periodic", partial(_periodic.periodic_jobs, self)),
+            ("periodic/run/", "run_now", partial(_periodic.run_now, self)),
         ]
         ours = [
             path(route, self.admin_site.admin_view(view), name=f"statichart_timers_timerjob_{name}")
@@ -106,7 +108,10 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
         context = {
             "title": capfirst(self.opts.verbose_name_plural),
-            "pages": [(gettext("Deliveries"), _cells.url(self.admin_site, "deliveries"))],
+            "pages": [
+                (gettext("Deliveries"), _cells.url(self.admin_site, "deliveries")),
+                (gettext("Periodic jobs"), _cells.url(self.admin_site, "periodic")),
+            ],
             # The template calls it, so an action or a refusal does not pay for it.
             "overview": lambda: overview(
                 self.admin_site, self.get_queryset(request), brief=bool(request.GET)

@@ -85,6 +85,8 @@ class TimerColumns(models.Model):
     conflict = False
     # During an attempt under a `RATE`: just before its claim, by `time.monotonic()`.
     _claimed_at: float | None = None
+    # During a task's attempt: it has run, so its result's error must not repeat it.
+    _has_returned = False
 
     class Meta:
         abstract = True

@@ -18,6 +18,7 @@ from tests.apps.fsm.models import Invoice
 from tests.apps.plans.functions import nudge
 from tests.apps.plans.models import Plan
 from tests.support.timers import deliveries, fire, fresh, scripted, wait_for_state
+from tests.tasks.functions import echo
 
 pytestmark = pytest.mark.django_db
 
@@ -52,6 +53,14 @@ def spans(exporter, settings):
 
 def linked(span):
     return [link.context.span_id for link in span.links]
+
+
+def test_a_tasks_span_links_to_the_trace_that_enqueued_it(spans):
+    with tracer.start_as_current_span("request") as request:
+        echo.enqueue()
+    fire()
+    assert spans()[-1].name == f"timer {echo.module_path}"
+    assert linked(spans()[-1]) == [request.get_span_context().span_id]
 
 
 def test_a_span_in_a_clusters_worker_links_to_the_trace_that_armed_it(

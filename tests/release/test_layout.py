@@ -17,8 +17,8 @@ PACKAGE = ROOT / "statichart_timers"
 # A release may add to this, and never take away.
 PUBLIC = {
     "": "Cancel CorruptPayload Delivered DeliveryBackend DeliveryTimeout Discarded Event Failure "
-    "InvalidTimer Retry SendDelayed Snooze TimerCancelled TimerFunction WorkerLost "
-    "current_timer fired_event parse_duration timer_function",
+    "InvalidTimer PeriodicJob Retry SendDelayed Snooze TimerCancelled TimerFunction WorkerLost "
+    "current_timer fired_event parse_duration periodic timer_function",
     ".admin": "TimerHostAdminMixin TimerJobAdmin",
     ".apps": "StatichartTimersConfig",
     ".backoff": "exponential",
@@ -41,6 +41,7 @@ PUBLIC = {
     ".signals": "timer_cancelled timer_delivered timer_discarded timer_failed timer_rescued "
     "timer_scheduled",
     ".status": "Figures Status get_status",
+    ".tasks": "TimerBackend",
     ".testing": "TimerClock",
 }
 # Each imports only from its own line and those above it.
@@ -49,8 +50,8 @@ LAYERS = [
     "_payload _conf backoff signals schedules",
     "_store",
     "models",
-    "_kinds _worker _functions _operating status __init__",
-    "deliveries testing broker _cluster _checks migrations",
+    "_kinds _worker _functions _tasks _operating status __init__",
+    "deliveries tasks testing broker _cluster _checks migrations",
     "operations admin apps _pytest_plugin",
     "management",
     "contrib",

@@ -32,7 +32,7 @@ _HELD = (
     *("suspended_at", "finished_at", "discard_status", "last_error", "superseded", "in_batch"),
     *("resumed_at", "dismissed_at", "key_scope", "chain_id", "extras", "wait_until"),
     "leaves_mark",
-    *("rank", "losses", "progress", "stored_checkpoint", "stored_result"),
+    *("losses", "progress", "stored_checkpoint", "stored_result"),
 )
 _RECORDED = (
     *("id", "state", "attempts", "run_at", "finished_at", "discard_status", "last_error"),

@@ -23,9 +23,8 @@ _BATCH_BYTES = 2 * 2**20
 
 class Scheduling(CallsRoutines):
     def insert(self, timer: NewTimer) -> Row | None:
-        [(job_id, key_scope, now)] = self.call(
-            "insert", "*", **timer._asdict(), now=clock.virtual_now
-        )
+        arguments = timer._asdict() | {"rank": timer.rank or None}
+        [(job_id, key_scope, now)] = self.call("insert", "*", **arguments, now=clock.virtual_now)
         return job_id and chosen_columns(job_id, key_scope, now.replace(tzinfo=UTC), timer.delay_ms)
 
     def insert_many(self, timers: Sequence[NewTimer]) -> list[Row | None]:
@@ -54,7 +53,7 @@ class Scheduling(CallsRoutines):
         self, timer: NewTimer, armings: list[Arming], once: Once | None, leaves_mark: bool
     ) -> Armed:
         shared = timer._asdict()
-        del shared["scope"], shared["ordinal"], shared["id_from_author"]
+        del shared["scope"], shared["ordinal"], shared["id_from_author"], shared["rank"]
         in_order = sorted(armings, key=lambda arming: _lock_order(arming.scope))
         [(ids, cancelled_ids, *chosen)] = self.call(
             "arm",
@@ -97,7 +96,7 @@ def _as_json(numbered: list[tuple[NewTimer, int]]) -> Iterator[str]:
     """The timers and their ids, in batches."""
     batch, size = [], 0
     for timer, job_id in numbered:
-        batch.append((*timer[:-1], timer.payload.hex(), job_id))
+        batch.append((*timer[:-2], timer.payload.hex(), job_id))
         size += len(timer.payload)
         if len(batch) == _BATCH_TIMERS or size >= _BATCH_BYTES:
             yield json.dumps(batch)

@@ -22,7 +22,7 @@ END $$;
 CREATE FUNCTION statichart_timers_insert(
     p_scope text, p_ordinal bigint, p_send_id text, p_event text, p_queue text, p_delivery text,
     p_delay_ms bigint, p_id_from_author boolean, p_kind text, p_runner text, p_payload bytea,
-    p_timeout float8 = NULL, p_now timestamptz = NULL,
+    p_rank int = 0, p_timeout float8 = NULL, p_now timestamptz = NULL,
     OUT new_id bigint, OUT new_key_scope text, OUT now_utc timestamp
 ) LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
@@ -33,9 +33,9 @@ BEGIN
     -- ON CONFLICT alone would wait for whoever is updating the stored timer, a delivery included.
     INSERT INTO statichart_timers_timerjob (
         scope, ordinal, send_id, event, queue, delivery, timeout, delay_ms, id_from_author, kind,
-        runner, payload, created_at, due_at, run_at, key_scope)
+        runner, rank, payload, created_at, due_at, run_at, key_scope)
     SELECT p_scope, p_ordinal, p_send_id, p_event, p_queue, p_delivery, p_timeout, p_delay_ms,
-        p_id_from_author, p_kind, p_runner, p_payload, v_now, v_due, v_due,
+        p_id_from_author, p_kind, p_runner, p_rank, p_payload, v_now, v_due, v_due,
         statichart_timers_key_scope(p_scope)
     WHERE NOT EXISTS (
         SELECT FROM statichart_timers_timerjob WHERE scope = p_scope AND ordinal = p_ordinal)

@@ -3,8 +3,9 @@ from typing import Any
 
 from django.core.management.base import CommandParser
 
-from ..._cluster.process import as_firing_process
+from ..._cluster.process import as_firing_process, periodic_starter
 from ..._worker.loop import Worker, cluster_filter
+from ..._worker.seats import Seat
 from .. import _filters
 from .._command import TimersCommand
 
@@ -25,7 +26,7 @@ class Command(TimersCommand):
         worker = Worker(self.database, replace(cluster_filter(queues), scopes=scopes))
         with as_firing_process(worker):
             if options["forever"]:
-                worker.run_forever()
+                worker.run_forever(periodic_starter(self.database, Seat.alone()))
             else:
                 with self.progress("Fired") as advance:
                     worker.fire_what_is_due(advance)
