@@ -41,6 +41,8 @@ Q_CLUSTER = {
     "retry": 120,
 }
 
+TASKS = {"default": {"BACKEND": "statichart_timers.tasks.TimerBackend"}}
+
 MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",

@@ -2,6 +2,8 @@ from django.db import models, transaction
 
 from statichart_timers.models import TimerHost, timer_handler
 
+from .tasks import send_receipt
+
 
 class Order(TimerHost, models.Model):
     """An order expires unless it is paid in time."""
@@ -29,6 +31,7 @@ class Order(TimerHost, models.Model):
         self.status = "paid"
         self.save()
         self.timers.cancel("expire")
+        send_receipt.enqueue(self.pk)  # with the payment, or not at all
         return True
 
     def timer_status(self):

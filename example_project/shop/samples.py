@@ -13,6 +13,7 @@ from example_project.support.models import Ticket
 from statichart_timers.models import TimerJob
 
 from .models import Order
+from .tasks import clear_expired_orders
 
 ITEMS = ["teapot", "kettle", "saucer", "strainer", "caddy"]
 
@@ -24,6 +25,7 @@ def add_samples():
         for _ in range(120):
             _place(dice, dice.triangular(0, 60, 5))
         _add_trouble(dice)
+        clear_expired_orders.start()
         Subscription.objects.create(email="customer@example.com", card="good", zone="Europe/Paris")
         Ticket.objects.create(subject="The kettle leaks")
         for address in "1 High Street", "":  # the second cannot be sent, and is refunded

@@ -36,7 +36,7 @@ def test_each_app_passes_its_tests(db):
         )
     output = manage("test", "example_project", "--verbosity=2", **options)
     apps = set(re.findall(r"\(example_project\.(\w+)\.tests\.", output))
-    assert apps >= {"billing", "fulfilment", "support"}
+    assert apps >= {"billing", "fulfilment", "shop", "support"}
 
 
 @pytest.mark.once
