@@ -3,8 +3,9 @@
 `tests/release/test_django_contracts.py` holds each fact about Django that this file leans on.
 """
 
-from collections.abc import Callable
-from contextlib import ExitStack
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from django.db import transaction
@@ -14,6 +15,7 @@ Callback = Callable[[], object]
 
 _IN_ERROR = 3  # libpq's PQTRANS_INERROR
 _LOCK_CONFLICTS = ("40P01", "55P03")  # the SQLSTATEs of a deadlock and of a lock timeout
+_ENDS_TRANSACTION = re.compile(r"\s*(COMMIT|END|ABORT|ROLLBACK)\b(?!.*\bTO\b)", re.IGNORECASE)
 
 
 class AttemptTransaction:
@@ -39,6 +41,16 @@ class AttemptTransaction:
 
     def __exit__(self, *error: Any) -> None:
         self._exit.__exit__(*error)
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        """Refuse a `COMMIT` in raw SQL, as Django refuses `transaction.commit()` in `atomic()`."""
+        wrappers = self._connection.execute_wrappers
+        wrappers.append(_refuse_commit)
+        try:
+            yield
+        finally:
+            wrappers.remove(_refuse_commit)  # not the last, if a timeout has left another there
 
     def require_unbroken(self) -> None:
         """Raise if the delivery swallowed a database error, so that it cannot commit."""
@@ -80,6 +92,15 @@ def depth(connection: BaseDatabaseWrapper) -> int:
 def is_waiting_for_commit(connection: BaseDatabaseWrapper, callback: Callback) -> bool:
     """Whether this `on_commit` callback has neither run, nor been dropped by a rollback."""
     return any(waiting is callback for _, waiting, _ in connection.run_on_commit)
+
+
+def _refuse_commit(execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
+    if isinstance(sql, str) and (found := _ENDS_TRANSACTION.match(sql)):
+        raise transaction.TransactionManagementError(
+            f"A delivery cannot {found[1].upper()}: its writes commit with its timer. For work "
+            "that commits as it goes, use a timer function with atomic=False."
+        )
+    return execute(sql, *rest)
 
 
 def is_lock_conflict(error: BaseException | None) -> bool:

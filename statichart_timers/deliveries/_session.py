@@ -4,20 +4,24 @@ import atexit
 import os
 import threading
 from contextlib import suppress
+from datetime import timedelta
 from typing import Protocol
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections, router
+from django.db import connections, router, transaction
 
 from .._conf import SETTING, config
+from .._core.batches import batches
 from .._core.delivery import Answer, DeliveryBackend, Discarded, as_answer
 from .._core.durations import Duration, parse_duration
 from .._core.effects import Event, SendDelayed, fired_event
 from .._core.limits import checked_name
-from .._store import clock
+from .._core.states import READY
+from .._store import clock, store_for
 from .._store.base import TimerFilter
 from .._worker.current import current_timer
 from .._worker.loop import Worker
+from .._worker.outage import Outage
 from ..models import TimerJob
 
 _EXIT_WAIT = 5.0  # for a running delivery, when the interpreter exits
@@ -90,6 +94,7 @@ class SessionRegistry:
                 raise ValueError(f"Scope {scope!r} already has a session. Unregister it first.")
             self._sessions[scope] = session
             self._waits = waits
+            self._grace = min(config().delivery(alias).grace for alias in waits)
             self._steer()
 
     def unregister(self, scope: str) -> None:
@@ -115,7 +120,10 @@ class SessionRegistry:
         elif self._sessions and not clock.virtual_now:  # a TimerClock fires them itself
             self._worker = Worker(router.db_for_write(TimerJob), timer_filter)
             self._thread = threading.Thread(
-                target=_run, args=[self._worker], name="statichart_timers sessions", daemon=True
+                target=_run,
+                args=[self._worker, self._grace],
+                name="statichart_timers sessions",
+                daemon=True,
             )
             self._thread.start()
 
@@ -140,11 +148,42 @@ def _aliases() -> list[str]:
     return aliases
 
 
-def _run(worker: Worker) -> None:
+def _run(worker: Worker, grace: timedelta) -> None:
+    ended = threading.Event()
+    keeper = threading.Thread(target=_keep_from_clusters, args=[worker, grace, ended], daemon=True)
+    keeper.start()
     try:
         worker.run_forever()
     finally:
+        ended.set()
+        keeper.join()
         connections.close_all()
+
+
+def _keep_from_clusters(worker: Worker, grace: timedelta, ended: threading.Event) -> None:
+    """If the runner falls `grace` behind, a cluster would take its sessions for dead."""
+    outage = Outage("keep the timers of live sessions")
+    pause = grace / 4
+    while not ended.wait(pause.total_seconds()):
+        with outage.survived():
+            _make_due_afresh(worker.database, worker.timer_filter, older_than=pause)
+        connections.close_all()
+
+
+def _make_due_afresh(database: str, own: TimerFilter, older_than: timedelta) -> None:
+    """Move `run_at` of the timers that wait for the runner up to now, and keep their order."""
+    now, timers = store_for(database).now(), TimerJob.objects.using(database)
+    due = timers.filter(
+        state__in=READY, delivery__in=own.waits or (), run_at__lte=clock.for_host(now)
+    )
+    for scopes in batches(own.scopes or (), 500):
+        waiting = due.filter(scope__in=scopes).order_by("-run_at", "-pk").only("run_at")
+        if waiting.filter(run_at__lte=clock.for_host(now - older_than)).exists():
+            with transaction.atomic(database):
+                jobs = list(waiting.select_for_update(no_key=True, skip_locked=True))
+                for place, job in enumerate(jobs):
+                    job.run_at = clock.for_host(now - timedelta(microseconds=place))
+                timers.bulk_update(jobs, ["run_at"], batch_size=500)
 
 
 sessions = SessionRegistry()

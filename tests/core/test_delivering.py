@@ -253,3 +253,13 @@ def test_a_scope_whose_deliveries_outlast_a_round_holds_up_no_other(monkeypatch)
     other = scripted("other").pk
     fire()
     assert effects() == [slow[0], other, slow[1]]
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("statement", ["COMMIT", " end;", "ROLLBACK"])
+def test_a_delivery_cannot_end_its_transaction_in_raw_sql(statement):
+    savepoint = [["sql", "SAVEPOINT mine"], ["sql", "ROLLBACK TO SAVEPOINT mine"]]
+    job, other = scripted("a", ["sql", statement]), scripted("b", *savepoint)
+    fire()
+    assert (fresh(job).state, effects()) == ("retryable", [other.pk])
+    assert "A delivery cannot" in fresh(job).last_error

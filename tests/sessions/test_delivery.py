@@ -1,9 +1,11 @@
 import os
 import re
+import time
 from datetime import timedelta
 
 import pytest
 from django.core.exceptions import ImproperlyConfigured
+from django.db import transaction
 
 from statichart_timers import InvalidTimer, Snooze
 from statichart_timers.deliveries import SessionDelivery, sessions
@@ -61,6 +63,26 @@ def test_others_leave_a_timer_alone_for_the_grace(grace):
         TimerJob.objects.update(run_at=job.due_at - timedelta(seconds=overdue))
         fire()
         assert fresh(job).state == state
+
+
+def test_a_runner_that_is_behind_loses_no_timer_to_a_cluster(grace, start_cluster):
+    class Slow(Listening):
+        def on_timer(self, event):
+            time.sleep(0.3)
+            return super().on_timer(event)
+
+    grace(2)
+    start_cluster()
+    names = [f"event {number}" for number in range(12)]
+    with transaction.atomic():
+        jobs = [arm(f"call:{number % 3}", name) for number, name in enumerate(names)]
+    session = Slow()
+    for number in range(3):
+        sessions.register(f"call:{number}", session)
+    wait_until(lambda: not TimerJob.objects.filter(finished_at=None).exists())
+    assert [fresh(job).state for job in jobs] == ["delivered"] * 12
+    first = [event.name for event in session.events if event.name in names[::3]]
+    assert first == names[::3]
 
 
 def test_a_dead_processs_timer_is_discarded_as_terminated(grace, start_command, start_cluster):

@@ -84,7 +84,7 @@ class Deliverer:
                 for job in jobs
             ]
         try:
-            with self.limit.of(jobs[0].timeout):
+            with self.transaction.kept_open(), self.limit.of(jobs[0].timeout):
                 # First, so that a rule that cannot be read fails the attempt before any effect.
                 successors = [follow_ups.successor(job) for job in jobs]
                 answers = deliver()
