@@ -16,13 +16,14 @@ from .._conf import config
 from .._core.log import logger
 from .._core.states import ON_EVENT_LOOP, ON_THREAD
 from .._store import store_for
-from .._store.base import Lane, Sweep, TimerFilter, Upcoming
+from .._store.base import Lane, Store, Sweep, TimerFilter, Upcoming
+from ..models import TimerJob
 from .attempt import fire
 from .fairness import TURN, ScopeFairness
 from .outage import Outage, close_other_connections, other_connection_has_failed
 from .repeats import COUNT_FOR, RepeatedErrors
 from .runners import THREADS, Attempt, BatchSizes, LongFunctions, run_here
-from .seats import Seat
+from .seats import SPARE_POLL, Seat
 from .time_limit import SERVER_GRACE
 from .upkeep import Upkeep
 
@@ -72,6 +73,7 @@ class Worker:
         self._long = LongFunctions(database, threads, lambda: self.is_stopping, self._seat.wake)
         self._last_turn = self._next_whole_look = self._last_retry_of_a_row = 0.0
         self._last_served: defaultdict[Lane | str, float] = defaultdict(float)
+        self._next_spare_lease: defaultdict[Lane, float] = defaultdict(float)
         self._turns: defaultdict[Lane, ScopeFairness] = defaultdict(ScopeFairness)
         self._batch_sizes = BatchSizes()
         # Whoever asks for quiet gets less upkeep too, but still a rescue within seconds.
@@ -231,7 +233,7 @@ class Worker:
                 self._count(attempt, turns)
             return bool(attempts)
         if sweep.lane.runner:
-            return self._has_room(sweep.lane) and self._long.start(store, sweep) > 0
+            return self._has_room(sweep.lane) and self._start_long_functions(store, sweep)
         with store.firing() as allowed:
             turns.resume()
             while allowed and self._has_time(stop_at) and not sweep.ran_dry:
@@ -261,18 +263,31 @@ class Worker:
         while self._long.tally:
             self.tally += self._long.tally.popleft()
 
+    def _start_long_functions(self, store: Store, sweep: Sweep) -> bool:
+        if self._seat.runs_long_functions:
+            return self._long.start(store, sweep) > 0
+        began = time.monotonic()
+        executing = TimerJob.objects.using(self.database).filter(state="executing").order_by()
+        running = list(executing.values_list("event", flat=True).distinct())
+        sweep.timer_filter = replace(sweep.timer_filter, skip_events=running)
+        if self._long.start(store, sweep, most=1):
+            return True
+        rest = max(SPARE_POLL, 100 * (time.monotonic() - began))  # it has passed over a backlog
+        self._next_spare_lease[sweep.lane] = began + min(rest, _RECENT)
+        return False
+
     def _has_room(self, lane: Lane) -> bool:
-        if not lane.runner or (self._seat.runs_long_functions and self._long.room(lane.runner) > 0):
+        has_own_room = not lane.runner or self._long.room(lane.runner) > 0
+        if not lane.runner or (has_own_room and self._seat.runs_long_functions):
             return True
         self._show_room()
-        self._seat.ask_for_room(lane.runner)
-        return False
+        if self._seat.ask_for_room(lane.runner):
+            return False
+        return has_own_room and time.monotonic() >= self._next_spare_lease[lane]
 
     def _show_room(self) -> None:
         for runner in ON_THREAD, ON_EVENT_LOOP:
-            self._seat.show_room(
-                runner, self._seat.runs_long_functions and self._long.room(runner) > 0
-            )
+            self._seat.show_room(runner, self._long.room(runner) > 0)
 
     @property
     def _goes_on(self) -> bool:

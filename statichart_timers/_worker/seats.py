@@ -7,7 +7,8 @@ costs at most one more query. The memory settles three things:
   grow with its size. Another takes over when the lookout finds work, or misses its turn.
 - **What the last free process may take.** It is the spare, and leaves alone the events that the
   others are in. So no event can fill every process.
-- **Who has room for a long function.** A lookout that has none asks a process that has.
+- **Who has room for a long function.** A lookout that has none asks a process that has. If all
+  are full, the last process runs one of each event that is running nowhere.
 
 Times are `time.monotonic()`, which all processes of a machine share.
 """
@@ -160,12 +161,13 @@ class Seat:
     def show_room(self, runner: str, has_room: bool) -> None:
         self._own.has_room[runner == ON_EVENT_LOOP] = has_room
 
-    def ask_for_room(self, runner: str) -> None:
-        """A long function is due, for which this process has no room."""
+    def ask_for_room(self, runner: str) -> bool:
+        """A long function is due, for which this process has no room. Return if another has."""
         for number, other in self._others.items():
             if _is_free(other) and other.has_room[runner == ON_EVENT_LOOP]:
                 self._ask_to_look(number)
-                return
+                return True
+        return False
 
     def others_events(self) -> list[str]:
         return sorted(

@@ -9,6 +9,7 @@ from django.db import connections, models, transaction
 
 from .._conf import config
 from .._core.errors import AttemptInterrupted, InvalidTimer, TimerCancelled
+from .._core.states import PENDING
 from .._payload import envelope
 from .._store import store_for
 from .._store.transaction import depth, is_waiting_for_commit
@@ -38,6 +39,8 @@ class LongAttempt:
         self._uncommitted: list[tuple[Any, Callable[[], None], bytes]] = []
         self._writing_since = time.monotonic()
         self._outer_blocks = depth(connections[self._database])  # a test's
+        self._has_armed_itself = False
+        self._resumed_from = job.stored_checkpoint
         #: Why it has to end, once that is known: `"cancelled"`, `"lost"` or `"stopped"`.
         self.ended_by: str | None = None
         #: Writes that have to commit with the timer's result.
@@ -52,16 +55,28 @@ class LongAttempt:
         committed: bytes | None = self._job.stored_checkpoint
         return committed
 
+    def note_arm(self, scope: str, send_id: str) -> None:
+        self._has_armed_itself |= (scope, send_id) == (self._job.scope, self._job.send_id)
+
+    def is_cancelled(self) -> bool:
+        """To arm its own next timer is no cancel, until somebody cancels that one."""
+        job = self._job
+        timers = type(job).objects.using(self._database)
+        return bool(job.cancel_requested()) and not (
+            self._has_armed_itself
+            and timers.filter(scope=job.scope, send_id=job.send_id, state__in=PENDING).exists()
+        )
+
     def save(self, value: object, progress: float | None) -> None:
         job, connection = self._job, connections[self._database]
         packed = envelope.pack_value("checkpoint", value, config().codec)
         changes = {"stored_checkpoint": packed} | _checked_progress(progress)
         self._require_one_database()
-        if job.cancel_requested():
+        if self.is_cancelled():
             self._end("cancelled")
         # The claim is the fence. The row stays locked until the commit, so no rescue comes between.
         timer = type(job).objects.using(self._database).filter(pk=job.pk, claim=job.claim)
-        if not timer.update(**changes, losses=0):
+        if not timer.update(**changes, losses=self._losses_at(value)):
             self._end("lost")
 
         def on_commit() -> None:
@@ -73,6 +88,13 @@ class LongAttempt:
         transaction.on_commit(on_commit, self._database)
         if self._must_stop():
             self._end("stopped")
+
+    def _losses_at(self, value: object) -> int:
+        """Only progress forgives them, or a function that dies at one place would never fail."""
+        losses: int = self._job.losses
+        if losses and self._resumed_from is not None:
+            return losses * (envelope.unpack(bytes(self._resumed_from), config().codec)[0] == value)
+        return 0
 
     def _end(self, reason: str) -> None:
         self.ended_by = reason

@@ -12,6 +12,7 @@ from django.db.models.expressions import Combinable
 from .. import signals
 from .._conf import config
 from .._core.batches import batches
+from .._core.current import delivering
 from .._core.durations import Duration, whole_milliseconds
 from .._core.effects import Cancel, SendDelayed
 from .._core.errors import InvalidTimer
@@ -245,6 +246,8 @@ class BaseTimerManager(models.Manager[Job]):
                 raise
         elif timing.after is not None:
             timer = timer._replace(delay_ms=whole_milliseconds(timing.after))
+        if (running := delivering.get()) and running._long_attempt:
+            running._long_attempt.note_arm(timer.scope, timer.send_id)
         while True:
             armed = _inheritance.arm(self, timer, [arming], unless, once or leaves_mark)
             if armed.columns:

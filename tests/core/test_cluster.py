@@ -132,7 +132,9 @@ def test_a_backlog_fires_oldest_first(start_cluster):
     time.sleep(0.3)
     start_cluster(q={"timer_workers": 1})
     wait_until(lambda: Effect.objects.count() == 300, every=0.1)
-    assert effects() == [job.pk for job in reversed(jobs)]
+    places = {job.pk: place for place, job in enumerate(reversed(jobs))}
+    # The spare may claim one and hand it back, which the other process passes meanwhile.
+    assert max(abs(places[pk] - place) for place, pk in enumerate(effects())) < 20
 
 
 @pytest.mark.alone
@@ -161,7 +163,8 @@ def test_web_requests_and_two_workers_share_one_sqlite_file(start_cluster):
 @pytest.mark.postgresql
 def test_an_idle_cluster_of_any_size_runs_at_most_20_transactions_a_second(start_cluster):
     connection.close()  # which reports this process's own
-    start_cluster(q={"timer_workers": 5})
+    cluster = start_cluster(q={"timer_workers": 5})
+    wait_until(lambda: cluster.log.count("firing timers at") == 6)
     time.sleep(1.5)
     before = transactions_so_far()
     time.sleep(4)

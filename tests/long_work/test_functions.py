@@ -206,3 +206,43 @@ def test_a_handlers_timeout_is_stored_however_it_is_armed(upload):
 def test_a_bad_option_is_refused_by_name(options):
     with pytest.raises(InvalidTimer, match=f"^{next(iter(options))} "):
         timer_function(**options)
+
+
+@pytest.mark.parametrize("then_cancelled", [False, True])
+def test_to_arm_itself_beside_a_checkpoint_is_no_cancel(
+    then_cancelled, clock, upload, long_function
+):
+    @long_function
+    def poll(upload, event):
+        with transaction.atomic():
+            Chunk.objects.create(upload=upload, number=0)
+            poll.arm(upload, after="1h")
+            current_timer().save_checkpoint(1)
+        if then_cancelled:
+            poll.cancel(upload)
+        current_timer().save_checkpoint(2)
+
+    poll.arm(upload, after="0s")
+    clock.advance("1s")
+    states = ["cancelled", "cancelled"] if then_cancelled else ["delivered", "scheduled"]
+    assert (chunks(), [job.state for job in timers.order_by("pk")]) == ([0], states)
+
+
+@pytest.mark.parametrize(("saves", "losses"), [([2], 3), ([1, 2], 3), ([2, 3], 0)])
+def test_losses_are_forgiven_only_by_a_checkpoint_that_has_moved(
+    saves, losses, clock, long_function
+):
+    @long_function
+    def dying(target, event):
+        timer = current_timer()
+        for value in saves if timer.checkpoint else [2]:
+            timer.save_checkpoint(value)
+        if timer.attempts == 1:
+            raise ConnectionError
+        return fresh(timer).losses
+
+    job = dying.arm("key", after="0s")
+    clock.advance("0s")
+    timers.update(losses=3)
+    clock.advance("1h")
+    assert fresh(job).result == losses

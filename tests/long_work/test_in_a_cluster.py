@@ -1,16 +1,28 @@
 """Promise 21 with real processes, kills and outages."""
 
+import os
 import time
 from collections import Counter
 
 import pytest
 from django.db import connection, connections, transaction
 
+from statichart_timers._store import store_for
+from statichart_timers._store.base import Claim
 from statichart_timers._worker.runners.leased import ORM_THREADS
 from statichart_timers.models import TimerJob
 from tests.apps.plans.models import Entry
 from tests.apps.uploads.models import Chunk, Upload
-from tests.apps.uploads.timers import ahurry, aload, hurry, load, work, work_atomically
+from tests.apps.uploads.timers import (
+    ablock,
+    ahurry,
+    aload,
+    apoll,
+    hurry,
+    load,
+    work,
+    work_atomically,
+)
 from tests.support.servers import is_alive
 from tests.support.sql import sql
 from tests.support.timers import fire, fresh, in_thread, scripted, wait_for_state
@@ -228,8 +240,9 @@ def test_threads_are_bounded_and_shared_out_and_no_connection_stays_open(start_c
         most |= Counter(timers.filter(state="executing").values_list("runner", flat=True))
         most |= Counter(connections=connections_of_functions())
         time.sleep(0.1)
-    assert (most["thread"], most["async"]) == (2 * 3, 60)
-    assert 2 * 3 < most["connections"] <= 2 * (3 + ORM_THREADS)
+    assert most["thread"] in (2 * 3, 2 * 3 + 1)  # the spare takes one if none is running
+    assert most["async"] == 60
+    assert 2 * 3 < most["connections"] <= 3 * (1 + ORM_THREADS) + most["thread"]
     assert all(job.result == job.pk for job in timers.filter(runner="async"))
     assert Chunk.objects.count() == 120
     wait_until(lambda: connections_of_functions() == 0, timeout=5)
@@ -273,3 +286,43 @@ def test_a_process_past_max_rss_is_replaced_at_once_and_finishes_its_function(st
     gate.open()
     assert_loaded_once(job, upload)
     wait_until(lambda: not is_alive(process))
+
+
+def test_a_flood_of_one_function_starves_no_other(start_cluster, gate):
+    for number in range(6):
+        work.arm(str(number), after="0s", data=[gate.step])
+    start_cluster(q=ONE | {"timer_threads": 2})
+    wait_until(lambda: timers.filter(state="executing").count() >= 2)
+    wait_for_state(hurry.arm("key", after="0s", data=[]), "delivered", timeout=8)
+    assert timers.filter(state="executing").count() <= 3
+    gate.open()
+
+
+@pytest.mark.postgresql
+def test_the_one_that_blocks_the_event_loop_is_charged(start_cluster):
+    start_cluster(q=ONE)
+    with transaction.atomic():
+        blocker, other = ablock.arm("key", after="0s"), ahurry.arm("key", after="0s")
+    assert "blocked the event loop" in wait_for_state(blocker, "failed", timeout=15).last_error
+    assert wait_for_state(other, "failed").attempted_at > fresh(blocker).finished_at
+
+
+def test_an_async_def_may_arm_itself_and_a_transaction_left_open_breaks_no_thread(start_cluster):
+    start_cluster(q=ONE | {"timer_threads": 1})
+    poll = apoll.arm("key", after="0s")
+    wait_for_state(work.arm("first", after="0s", data=[["leave_atomic_open"]]), "delivered")
+    job = load.arm(upload := Upload.objects.create(), after="0s")
+    assert_loaded_once(job, upload)
+    wait_for_state(poll, "delivered")
+    assert timers.filter(state="scheduled").count() == 1
+
+
+@pytest.mark.sqlite
+def test_a_step_of_the_wall_clock_ends_no_lease(transactional_db):
+    job, store = work.arm("key", after="0s"), store_for("default")
+    timers.update(state="executing", claim=7, attempted_at=job.due_at.replace(year=2020))
+    store.renew("timers mine", [Claim(job.pk, 7, None)])
+    os.utime(f"{connection.settings_dict['NAME']}-lease-mine", (0, 0))
+    assert store.expired_leases() == []
+    store.renew("timers mine", [])
+    assert store.expired_leases() == [7]

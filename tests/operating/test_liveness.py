@@ -38,14 +38,14 @@ def test_a_wedged_cluster_fails_its_probe_and_the_status_check(start_cluster, st
     assert not probe_passes(alive)
     cluster = start_cluster(q={"timer_liveness_file": str(alive)})
     wait_until(lambda: probe_passes(alive))
-    wait_until(lambda: cluster.log.count("ready for work") == 2)
-    workers = re.findall(r"ready for work at (\d+)", cluster.log)
+    wait_until(lambda: cluster.log.count("firing timers at") == 3)
+    workers = re.findall(r"firing timers at (\d+)", cluster.log)
     for process in cluster.processes:
         if str(process.pid) in workers:
             process.suspend()
     let_an_hour_pass(alive)
     job = scripted()
-    time.sleep(1.5)  # in which the pusher, which is well, calls for workers several times
+    time.sleep(1.5)  # in which django-q2's own processes, which are well, must not touch the file
 
     check = start_command("timers_status", "--check", "--max-lag", "1s")
     assert check.wait() == 1

@@ -122,6 +122,7 @@ class Firing(CallsRoutines):
                 "runner": sweep.lane.runner,
                 "batch_size": sweep.batch_size,
                 "scopes": None if scopes is None else list(scopes),
+                "skip_events": list(sweep.timer_filter.skip_events) or None,
                 "now": clock.virtual_now,
             }
         )

@@ -15,7 +15,8 @@ END $$;
 CREATE FUNCTION statichart_timers_take_lease(
     p_claim bigint, p_owner text, p_queue text, p_delivery text, p_runner text,
     p_run_at timestamptz, p_id bigint, p_batch_size int, p_rank int = 0, p_wait float8 = 0,
-    p_due_by timestamptz = NULL, p_scopes text[] = NULL, p_limit jsonb = NULL, p_now timestamptz = NULL
+    p_due_by timestamptz = NULL, p_scopes text[] = NULL, p_limit jsonb = NULL, p_now timestamptz = NULL,
+    p_skip_events text[] = '{}'
 ) RETURNS SETOF statichart_timers_timerjob LANGUAGE plpgsql $INDEXES_ONLY AS $$
 DECLARE
     v_now timestamptz;
@@ -34,7 +35,7 @@ BEGIN
                 AND rank = p_rank AND (run_at, id) >= (p_run_at, p_id)
                 AND run_at <= least(v_now, p_due_by) - p_wait * interval '1 second'
                 AND (wait_until IS NULL OR wait_until <= v_now)
-                AND (p_scopes IS NULL OR scope = ANY (p_scopes))
+                AND (p_scopes IS NULL OR scope = ANY (p_scopes)) AND event <> ALL (p_skip_events)
                 AND NOT statichart_timers_is_running(scope, send_id)
             ORDER BY run_at, id LIMIT greatest(p_batch_size, 0) FOR NO KEY UPDATE SKIP LOCKED) AS due
         GROUP BY scope, send_id);

@@ -24,7 +24,7 @@ class Leases(WritesRows):
                 file.unlink(missing_ok=True)
                 return {}
             (new := Path(f"{path}-renewing-{owner.split()[-1]}")).write_text(
-                json.dumps([claim.token for claim in claims])
+                json.dumps([time.monotonic(), *(claim.token for claim in claims)])
             )
             new.replace(file)
         found = self.query(
@@ -50,8 +50,11 @@ class Leases(WritesRows):
         renewed = set()
         for file in map(Path, glob.glob(f"{glob.escape(path)}-lease-*")):
             with suppress(FileNotFoundError):  # its owner has just finished
-                if time.time() - file.stat().st_mtime < _LASTS:
-                    renewed.update(json.loads(file.read_text()))
+                written_at, *claims = json.loads(file.read_text() or "[0]")  # after a power cut
+                # The wall clock can be set, and the other is not shared with a virtual machine.
+                ages = time.time() - file.stat().st_mtime, time.monotonic() - written_at
+                if min(map(abs, ages)) < _LASTS:
+                    renewed.update(claims)
                 else:
                     file.unlink()
         return list({token for (token,) in held} - renewed)

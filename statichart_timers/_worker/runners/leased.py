@@ -16,6 +16,7 @@ from contextvars import Context
 from django.db import connections
 from django.db.backends.signals import connection_created
 
+from ..._core.errors import DeliveryTimeout
 from ..._core.log import logger
 from ..._core.states import ON_EVENT_LOOP, ON_THREAD
 from ..._store import store_for
@@ -112,10 +113,10 @@ class LongFunctions:
         runner = runner if runner in self._sizes else ON_THREAD
         return self._sizes[runner] - len(self._running[runner])
 
-    def start(self, store: Store, sweep: Sweep) -> int:
+    def start(self, store: Store, sweep: Sweep, most: int = MOST_COROUTINES) -> int:
         """Claim as many as there is room for, and return how many."""
         runner = ON_EVENT_LOOP if sweep.lane.runner == ON_EVENT_LOOP else ON_THREAD
-        claimed = lease(store, sweep, self.room(runner), self._owner)
+        claimed = lease(store, sweep, min(self.room(runner), most), self._owner)
         started = [Running.of(job, self._must_stop) for job in claimed]
         if not started:
             return 0
@@ -180,6 +181,7 @@ class LongFunctions:
         ended = [self._ended.popleft() for _ in range(len(self._ended))]
         if not ended:
             return  # an earlier call has taken them along
+        long.name_connection(self._database, self._owner)
         with self._errors.counting():
             with self._outage.survived():
                 long.record(store_for(self._database), [attempt for _, attempt in ended])
@@ -206,6 +208,8 @@ class LongFunctions:
 
     def _keep_renewing(self) -> None:
         outage = Outage("renew the leases of long functions")
+        with outage.survived():  # before the functions have taken the server's last connection
+            connections[self._database].ensure_connection()
         while True:
             self._all_have_ended.wait(RENEW_EVERY)
             all_running = self._all_running()
@@ -222,8 +226,9 @@ class LongFunctions:
         claims = [results.claim_of(each.job) for each in all_running]
         reasons = store_for(self._database).renew(self._owner, claims)
         for running in all_running:
-            if (reason := reasons.get(running.job.pk)) and running.task:
-                # A `def` finds out at its next checkpoint.
+            # A `def` finds out at its next checkpoint.
+            reason = running.task and reasons.get(running.job.pk)
+            if reason and (reason == "lost" or running.attempt.is_cancelled()):
                 self._event_loop.loop.call_soon_threadsafe(running.cancel_task, reason)
 
     def _look_for_stuck(self, all_running: list[Running]) -> None:
@@ -243,17 +248,13 @@ class LongFunctions:
 
     def _abandon(self) -> None:
         """Only the stuck functions spend an attempt. No thread can be ended, so the process is."""
-        stuck_since, unfinished = (
-            self._stuck_since or 0,
-            [each for each in self._all_running() if not each.has_ended],
-        )
+        unfinished = [each for each in self._all_running() if not each.has_ended]
         if not any(map(_is_stuck, unfinished)):
             self._stuck_since = None  # it has come back after all
             return
         attempts = []
         for running in unfinished:
-            if running.deadline + _STUCK_AFTER <= stuck_since:
-                error = timeout_error(running.job.timeout or 0)
+            if error := self._blame(running, unfinished):
                 attempt = Attempt(running.job, results.raised(running.job, error), error=error)
             else:
                 attempt = Attempt(running.job, results.RUN_ALONE)
@@ -266,6 +267,17 @@ class LongFunctions:
             self._recorder.submit(self._record).result(_KEEP_RECORDING_FOR)
         finally:
             os._exit(1)
+
+    def _blame(self, running: Running, unfinished: list[Running]) -> BaseException | None:
+        """An `async def` that blocks the event loop makes every other one look stuck."""
+        is_late = running.deadline + _STUCK_AFTER <= (self._stuck_since or 0)
+        if running.task and (blocker := asyncio.current_task(running.task.get_loop())):
+            holds_up_one = any(each.task and _is_stuck(each) for each in unfinished)
+            if blocker is running.task and holds_up_one and not is_late:
+                return DeliveryTimeout("It blocked the event loop past another function's timeout.")
+            if blocker is not running.task and any(each.task is blocker for each in unfinished):
+                return None
+        return timeout_error(running.job.timeout or 0) if is_late else None
 
 
 def _is_stuck(running: Running) -> bool:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -178,9 +179,10 @@ def record(store: Store, attempts: list[Attempt]) -> None:
         for attempt, columns in zip(attempts, as_claimed, strict=True):
             vars(attempt.job).update(columns)
         is_outage = isinstance(error, InterfaceError | OperationalError)
-        if len(attempts) > 1 and (not is_outage or is_lock_conflict(error)):
+        if len(attempts) > 1 and (not is_outage or _is_connected(store)):
             for attempt in attempts:
-                record(store, [attempt])
+                with suppress(InterfaceError, OperationalError):  # it is left for a later call
+                    record(store, [attempt])
         elif is_lock_conflict(error):
             return
         elif is_outage:
@@ -192,6 +194,10 @@ def record(store: Store, attempts: list[Attempt]) -> None:
             attempt.result, attempt.error = results.raised(job, error), error
             attempt.keeps_writes = False
             record(store, attempts)
+
+
+def _is_connected(store: Store) -> bool:
+    return store.connection.connection is not None and store.connection.is_usable()
 
 
 def _record_together(store: Store, attempts: list[Attempt]) -> None:

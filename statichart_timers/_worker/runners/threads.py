@@ -50,7 +50,10 @@ class Threads(Executor):
                 except BaseException as error:
                     future.set_exception(error)
             for connection in connections.all(initialized_only=True):
-                if connection.errors_occurred:
+                if connection.in_atomic_block:  # as a timeout inside `atomic()` itself leaves it
+                    connection.close()
+                    del connections[connection.alias]  # which Django would never open again
+                elif connection.errors_occurred:
                     connection.close_if_unusable_or_obsolete()
             del work, future, call  # or an idle thread would keep them
             self._idle.release()

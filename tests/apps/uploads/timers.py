@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 
+from asgiref.sync import sync_to_async
 from django.db import connection, transaction
 from django_q.tasks import async_task
 
@@ -30,6 +31,10 @@ class Steps(Script):
     def after_a_sync_task(self):
         async_task("math.floor", 1, sync=True)
         time.sleep(60)
+
+    def leave_atomic_open(self):
+        transaction.atomic().__enter__()
+        connection.close()
 
     def unstorable(self):
         return object()
@@ -86,6 +91,18 @@ def hurry(target, event):
 @timer_function(atomic=False, timeout=1, retry=Retry(attempts=1))
 async def ahurry(target, event):
     time.sleep(60) if event.data == "blocking" else await asyncio.sleep(60)
+
+
+@timer_function(atomic=False, timeout="2h", retry=Retry(attempts=1))
+async def ablock(target, event):
+    await asyncio.sleep(0.3)
+    time.sleep(60)
+
+
+@timer_function(atomic=False)
+async def apoll(target, event):
+    await sync_to_async(apoll.arm)(target, after="1h")
+    await asyncio.sleep(2.5)
 
 
 def note(path, what):
