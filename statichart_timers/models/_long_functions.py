@@ -92,9 +92,10 @@ class LongAttempt:
     def _losses_at(self, value: object) -> int:
         """Only progress forgives them, or a function that dies at one place would never fail."""
         losses: int = self._job.losses
-        if losses and self._resumed_from is not None:
-            return losses * (envelope.unpack(bytes(self._resumed_from), config().codec)[0] == value)
-        return 0
+        if not losses or self._resumed_from is None:
+            return 0
+        first = envelope.unpack(bytes(self._resumed_from), config().codec)[0]
+        return losses if first == value else 0
 
     def _end(self, reason: str) -> None:
         self.ended_by = reason
