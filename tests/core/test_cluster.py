@@ -108,7 +108,9 @@ def test_a_timer_that_waits_for_a_worker_is_pending(start_cluster, tmp_path):
     start_cluster(q={"workers": 1})
     wait_until(gate.exists)
     time.sleep(1)
-    assert (fresh(waiting).state, timers.pending_for(["a", "b"])) == ("scheduled", {"a": 0, "b": 1})
+    # The spare may claim it once, and then hands it back.
+    wait_until(lambda: timers.pending_for(["a", "b"]) == {"a": 0, "b": 1})
+    assert (fresh(waiting).attempts, fresh(waiting).finished_at) == (0, None)
     gate.unlink()
     wait_for_state(waiting, "delivered")
 

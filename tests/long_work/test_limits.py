@@ -123,7 +123,7 @@ def test_a_pause_holds_a_delivery_and_what_is_armed_meanwhile(clock, limit):
     long = work.arm("key", after="2ms", delivery="gateway")
     behind, other = scripted(before.scope, ordinal=2, delay_ms=3), scripted("other")
     assert (clock.advance("1h"), timers.pending().count()) == ([other], 4)
-    assert list(timers.overdue()) == [behind]
+    assert not timers.overdue().exists()
     assert [timers.unpause_delivery("limited"), timers.unpause_delivery("limited")] == [True, False]
     timers.unpause_delivery("gateway")
     fired = clock.advance("0s")

@@ -57,6 +57,8 @@ def refusal(job: TimerJob) -> Attempt | None:
         return Attempt(job, results.CANCELLED)
     if (runner := backends.runner(job)) != job.runner:
         return Attempt(job, results.RUN_ALONE._replace(runner=runner), never_started=True)
+    if rates.is_too_late(job, "claimed"):
+        return Attempt(job, results.RUN_ALONE, never_started=True)
     return None
 
 
