@@ -1,7 +1,7 @@
 """When to try a timer again, and what its failure handler is told."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from reprlib import repr as brief
 from typing import Any
@@ -58,6 +58,9 @@ class Failure:
     error_type: str
     message: str
     attempts: int
+    #: In a chart: the id of the state whose invocation has failed, and the function's name.
+    state: str = field(default="", compare=False)
+    function: str = field(default="", compare=False)
 
 
 def errors_in(error: BaseException) -> list[BaseException]:

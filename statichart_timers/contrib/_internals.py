@@ -2,7 +2,7 @@
 
 from .._conf import BadSetting, config
 from .._core.batches import batches
-from .._core.delivery import Skipped, as_answer
+from .._core.delivery import Skipped, SnoozeKeepingWrites, as_answer
 from .._core.durations import parse_offset
 from .._core.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
 from .._core.log import logger
@@ -22,7 +22,9 @@ from .._worker.reporting import report_error
 from .._worker.upkeep import pruners
 from ..models import _tenancy as tenancy
 from ..models._bulk import arm_each, new_arming
+from ..models._fields import DatabaseNow, IndexedScope
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
+from ..models._late_cancel import LateCancel
 from ..models._marks import Mark
 from ..models._scopes import manager_for, row_of, scope_maker, scope_of_pk, scope_starts_with
 from ..models._timing import Timing, checked_at
@@ -34,14 +36,18 @@ __all__ = [
     "Arming",
     "BadSetting",
     "Call",
+    "DatabaseNow",
     "Findings",
     "FunctionKind",
     "Group",
     "HandlerKind",
     "HostCheck",
+    "IndexedScope",
+    "LateCancel",
     "Mark",
     "RenameRefused",
     "Skipped",
+    "SnoozeKeepingWrites",
     "Timing",
     "anchored",
     "arm_each",

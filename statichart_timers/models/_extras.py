@@ -9,7 +9,6 @@ those of these keys that apply:
   `encrypted_message` in place of its `message`.
 """
 
-from dataclasses import asdict
 from datetime import datetime
 from functools import cached_property
 from typing import Any, cast
@@ -79,7 +78,8 @@ class Extras:
         return self._with(calendar=calendar and to_data(calendar))
 
     def with_failure(self, failure: Failure | None) -> "Extras":
-        fields = failure and asdict(failure)
+        names = "error_type", "message", "attempts"
+        fields = failure and {name: getattr(failure, name) for name in names}
         if fields and (codec := config().codec):
             fields["encrypted_message"] = envelope.pack_text(fields.pop("message"), codec)
         return self._with(failure=fields)

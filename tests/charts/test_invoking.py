@@ -158,12 +158,11 @@ def test_a_long_function_gives_its_result_or_ends_with_its_state(
 
 
 def test_a_failure_that_no_transition_takes_is_a_failed_timer_until_one_does(start, timer_clock):
-    ANSWERS[:] = [KeyError("card")]
+    ANSWERS[:] = [KeyError("card"), KeyError("card")]
     row = start(waiting_for(work, handles_errors=False))
     timer_clock.advance("1s")
     [alert] = alerts()
-    assert alert.scope == row.timer_scope
-    assert "has failed with KeyError: 'card'" in alert.last_error
+    assert (alert.event, alert.last_error.splitlines()[-1]) == (work.name, "KeyError: 'card'")
     CHARTS["Waiting"] = waiting_for(work)
     TimerJob.objects.all().retry()
     timer_clock.advance("1s")

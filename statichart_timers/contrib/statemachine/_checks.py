@@ -18,6 +18,7 @@ from ._interpreter.machine import Machine
 from ._interpreter.run import Run
 from ._invocations.child import Child
 from ._invocations.family import no_such_entry
+from ._invocations.posted import deferred_names
 from ._readers import read_chart
 from ._storage.history import kept_for
 from ._storage.timers import Timers
@@ -28,6 +29,7 @@ _OPTIONS = (
     "chart_trusted",
     "chart_invokes",
     "chart_history",
+    "chart_defer",
     "timer_delivery",
 )
 
@@ -83,6 +85,9 @@ def _check_chart(
     if chart.declared.__init__ is StateChart.__init__:  # a custom one may need a real row
         Run(chart, Machine(), Timers(model._meta.label), model, hidden).rebuild()
     _check_entries(model, chart)
+    for event in () if seen else deferred_names(model, chart):
+        if not chart.knows_event(event):
+            raise ChartError(f"chart_defer names {event!r}, and no transition takes that event.")
     for problem in chart.errors:
         yield Error(f"In {str(source)!r}, {problem}", obj=model, id="statichart_timers.E104")
     for problem in chart.warnings:

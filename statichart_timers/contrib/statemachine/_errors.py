@@ -23,6 +23,9 @@ class EndlessChart(ChartError):
 class UnhandledFailure(ChartError):
     """An invocation has failed, and no transition takes that. A timer fails at once on it."""
 
+    #: That of the invocation.
+    visit = ""
+
 
 class ContentError(Exception):
     """An error in SCXML content. It is an `error.execution`, which a chart is free to ignore."""

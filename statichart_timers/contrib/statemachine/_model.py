@@ -1,9 +1,10 @@
 """A row that holds one machine."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from enum import Enum
 from typing import Any, ClassVar, Self
+from uuid import UUID
 
 from asgiref.sync import sync_to_async
 from django.core import checks
@@ -12,14 +13,14 @@ from django.db.models.signals import class_prepared, post_delete, post_save, pre
 from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
-from statichart_timers import Discarded, Event, Retry, TimerFunction
+from statichart_timers import Discarded, Event, Retry, Snooze, TimerFunction
 from statichart_timers.models import TimerHost
 
 from .._internals import handlers_of, renaming
 from . import _checks
 from ._enums import ActiveStates, event_name
 from ._errors import ChartError, EndlessChart, Snoozed, UnhandledFailure
-from ._invocations import deleting, messages
+from ._invocations import deleting, failed, messages
 from ._invocations.child import Child
 from ._invocations.family import Birth
 from ._queryset import ChartQuerySet
@@ -40,6 +41,8 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     chart_trusted: ClassVar[bool] = False
     #: What an SCXML chart may name in `<invoke type="python" src="...">`.
     chart_invokes: ClassVar[Mapping[str, TimerFunction[Any] | Child]] = {}
+    #: The posted events that are kept until a state takes them.
+    chart_defer: ClassVar[Collection[str | Enum]] = ()
     #: How long to keep the steps that `chart_steps()` lists, such as "90d".
     chart_history: ClassVar[str | timedelta | None] = None
 
@@ -126,14 +129,25 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
 
     send.alters_data = asend.alters_data = True  # type: ignore[attr-defined]
 
-    def chart_post(self, event: str | Enum, /, *, caller_context: Any = None, **data: Any) -> None:
+    def chart_post(
+        self,
+        event: str | Enum,
+        /,
+        *,
+        caller_context: Any = None,
+        dedup_key: str | int | UUID | None = None,
+        **data: Any,
+    ) -> None:
         """Store an event for the machine, in your transaction, without waiting for the row's lock.
 
-        A worker takes the step. `data` is plain data, and its callbacks get it as keywords.
+        A worker takes the step. `data` is plain data, and its callbacks get it as keywords. A
+        second post of this event with the same `dedup_key` is dropped.
         """
-        if isinstance(event, Enum):
-            event = event_name(event, read_chart(self.get_chart(), self.chart_trusted).declared)
-        messages.post(self, event, messages.Route(), (), data, caller_context)
+        chart = read_chart(self.get_chart(), self.chart_trusted)
+        name = event_name(event, chart.declared)
+        if isinstance(name, str) and name and not chart.knows_event(name):
+            raise ChartError(f"{chart.name} has no transition for {str(name)!r}, in any state.")
+        messages.post(self, name, messages.Route(), (), data, caller_context, dedup_key)
 
     async def chart_apost(self, event: str | Enum, /, **data: Any) -> None:
         """`chart_post`, for async code."""
@@ -151,7 +165,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         if route is None and event.name in handlers_of(type(self)):
             return super().on_timer(event)
 
-        def receive(step: Step) -> Discarded | None:
+        def receive(step: Step) -> Discarded | Snooze | None:
             return messages.receive(step.run, event)
 
         database = router.db_for_write(type(self), instance=self)
@@ -162,6 +176,8 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
                 return take_step(self, database, receive, cause, event.caller_context)
         except Snoozed as snoozed:
             return snoozed.answer
+        except UnhandledFailure as error:
+            return failed.leave_unhandled(self, error)
 
     @classmethod
     def check(cls, **kwargs: Any) -> list[checks.CheckMessage]:

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from django.db import transaction
 
+from ._interpreter.machine import Microstep
 from ._interpreter.run import Run
 from ._invocations.family import Birth, Family
+from ._invocations.posted import offer_again
 from ._readers import read_chart
 from ._storage import history
 from ._storage.chart_data import read_columns
@@ -77,6 +79,7 @@ def take_step(
         if row.pk is None:  # a callback has deleted it
             return result
 
+        offer_again(run)
         variables.store(stored)
         after = stored.columns()
         carry_out(timers, scope, family.effects, row.timer_delivery)
@@ -86,6 +89,7 @@ def take_step(
             # The others are discarded when they come due, which these never do.
             timers.filter(scope=scope, state="suspended").cancel_pending()
         history.record(row, run.interpreter.taken, cause)
+        history.record(row, [Microstep(each, [], []) for each in run.unexpected], "unexpected")
         if after != before or row._edits():
             row._store_machine(database, after)
     return result

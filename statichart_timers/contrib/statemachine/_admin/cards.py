@@ -51,6 +51,7 @@ _CAUSES = {
     "post": gettext_lazy("posted to it"),
     "invocation": gettext_lazy("from what it invoked"),
     "parent": gettext_lazy("ended by its parent"),
+    "unexpected": gettext_lazy("posted to it, and discarded as unexpected"),
 }
 
 

@@ -150,6 +150,11 @@ class Chart:
         states = self.states.values()
         return any(each.name_match(event) for state in states for each in state.transitions)
 
+    def knows_event(self, event: str) -> bool:
+        """Whether it could take the event, or forward it to a child."""
+        invokes = (each for state in self.states.values() for each in state.invokes)
+        return self.takes_event(event) or any(each.autoforward for each in invokes)
+
     def moved_states(self, active: Collection[str]) -> list[str]:
         """Those of the active states whose parent or children are not active as they must be."""
         inside: dict[State | None, list[State]] = {}

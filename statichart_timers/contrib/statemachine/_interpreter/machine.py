@@ -60,6 +60,8 @@ class Machine:
     unbound: list[str] = field(default_factory=list)
     parent: Parent | None = None
     invocations: list[Invocation] = field(default_factory=list)
+    #: The send ids of the posted events that wait for a state to take them.
+    kept: list[str] = field(default_factory=list)
 
     def invocation(self, visit: str | None) -> Invocation | None:
         return next((each for each in self.invocations if each.visit == visit), None)
@@ -81,6 +83,10 @@ class Event:
     is_fired: bool = False
     #: What the step raises if no transition takes the event.
     if_unhandled: Exception | None = None
+    #: The state whose invocation has failed. No other region may take the event.
+    owner: str | None = None
+    #: A transition has taken it, or it was forwarded to a child.
+    is_taken: bool = False
 
     @property
     def data(self) -> Any:

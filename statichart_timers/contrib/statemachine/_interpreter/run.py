@@ -69,6 +69,10 @@ class Run:
         #: Whether a callback may answer the timer that is being delivered, and what one has said.
         self.may_answer = False
         self.discarded: Discarded | None = None
+        #: The posted events that this step has discarded, for the history.
+        self.unexpected: list[str] = []
+        #: The step was for a posted event, and no state has taken it.
+        self.has_passed_over = False
         #: Called within the constructor, before the machine starts.
         self.on_constructed: Callable[[], None] = lambda: None
         self._thread: int | None = None

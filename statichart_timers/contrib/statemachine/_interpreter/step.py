@@ -234,7 +234,10 @@ class Interpreter:
             invoke = self._declaration(invocation)
             if invoke and invoke.autoforward and invocation.kind == "child":
                 self.send(replace(event, invocation=None, is_last=False), f"#_{invocation.id}")
-        if not self.take(event):
+                event.is_taken = True
+        if self.take(event):
+            event.is_taken = True
+        else:
             self._callbacks.ignored(event)
 
     def take(self, event: Event | None) -> bool:
@@ -247,11 +250,18 @@ class Interpreter:
             return self._callbacks.allows(each)
 
         self._callbacks.begin(event)
-        if transitions := select_transitions(self.configuration, self.history_value, is_enabled):
+        if transitions := select_transitions(self._offered(event), self.history_value, is_enabled):
             self.microstep(transitions, name)
         elif event:
             self._report_unhandled(event)
         return bool(transitions)
+
+    def _offered(self, event: Event | None) -> Collection[State]:
+        """Where the search for transitions starts. It goes on outwards."""
+        owner = self.chart.states.get(event.owner) if event and event.owner else None
+        if owner is None or owner not in self.configuration:
+            return self.configuration
+        return [each for each in self.configuration if each is owner or each.is_descendant(owner)]
 
     def microstep(self, transitions: Sequence[Transition], event: str | None) -> None:
         previous = self.configuration.copy()
@@ -435,6 +445,7 @@ class Interpreter:
             self._outside.perform(invoke.start(self, invocation))
         except Exception as error:
             self._callbacks.failed(error)
+            self.internal_queue[-1].owner = state.id
         else:
             self.machine.invocations.append(invocation)
 

@@ -179,7 +179,11 @@ class Family(Timers):
         if receiver is None:
             return False
         route = Route(
-            visit=visit, origin=event.origin, send_id=event.send_id, invoke_id=event.invoke_id
+            visit=visit,
+            origin=event.origin,
+            send_id=event.send_id,
+            invoke_id=event.invoke_id,
+            is_from_chart=True,
         )
         try:
             post(receiver, event.name, route, event.args, event.kwargs, self.caller_context)

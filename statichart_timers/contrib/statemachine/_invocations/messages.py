@@ -12,12 +12,14 @@ from datetime import timedelta
 from typing import Any
 from uuid import uuid4
 
-from statichart_timers import Discarded, Failure
+from statichart_timers import Discarded, Failure, Snooze, current_timer
 from statichart_timers import Event as TimerEvent
 
 from .._errors import EndlessChart, UnhandledFailure
+from .._interpreter.machine import Event, Invocation
 from .._interpreter.run import Run
-from .._storage.timers import VERSION_KEY, as_data, as_event
+from .._storage.timers import LAST_ORDINAL, VERSION_KEY, as_data, as_event
+from .posted import dedup_id, keep_or_discard
 
 MOST_HOPS = 500
 
@@ -44,6 +46,13 @@ class Route:
     target: str | None = None
     #: How many messages have led to this one, with no delay between them.
     hops: int = 0
+    #: An SCXML chart has sent or forwarded it.
+    is_from_chart: bool = False
+
+    @property
+    def is_posted(self) -> bool:
+        """Whether it is from `chart_post`."""
+        return not (self.visit or self.origin or self.target or self.is_from_chart)
 
 
 def message_data(
@@ -66,12 +75,14 @@ def post(
     args: tuple[Any, ...] = (),
     kwargs: Mapping[str, Any] | None = None,
     caller_context: Any = None,
+    dedup_key: object = None,
 ) -> None:
     """Store an event for the row's machine. A send id of its own means that it takes no lock."""
     row.timers._arm_kind(
         "message",
         event,
-        f"_post.{uuid4().hex}",
+        f"_post.{uuid4().hex}" if dedup_key is None else dedup_id(event, dedup_key),
+        once=dedup_key is not None,
         after=timedelta(0),
         data=message_data(replace(route, hops=_hops.get() + 1), args, kwargs),
         caller_context=caller_context,
@@ -95,7 +106,7 @@ def counting_hops(scope: str, event: str, route: Route | None) -> Iterator[None]
         _hops.reset(outside)
 
 
-def receive(run: Run, fired: TimerEvent) -> Discarded | None:
+def receive(run: Run, fired: TimerEvent) -> Discarded | Snooze | None:
     """Give a machine the event of a timer, which may be a message."""
     event, route, context = as_event(fired), route_of(fired.data), fired.caller_context
     run.may_answer = True
@@ -110,12 +121,33 @@ def receive(run: Run, fired: TimerEvent) -> Discarded | None:
         if route.is_last and event.name == DONE:
             event.name = f"{DONE}.{invocation.id}"
         elif route.is_last and isinstance(failure := event.kwargs.get("error"), Failure):
-            event.type = "platform"
-            event.if_unhandled = UnhandledFailure(
-                f"{invocation.target!r}, which the state {invocation.state!r} of "
-                f"{run.interpreter.scope!r} invoked, has failed with {failure.error_type}: "
-                f"{failure.message} (attempts: {failure.attempts}). No transition takes that "
-                "error.execution. Add one and retry this timer, or send the row an event."
-            )
+            _make_failure(event, failure, invocation, run.interpreter.scope)
+    if not (_may_be_unknown(run, fired, route) or run.chart.knows_event(event.name)):
+        # An old worker in a rolling deploy must leave a new event to be retried.
+        raise LookupError(f"{run.chart.name} has no transition for {event.name!r}, in any state.")
+    before = list(run.machine.states)
     run.fire(event, context, route.target if route else None)
-    return run.discarded
+    if run.discarded or event.is_taken or not (route and route.is_posted):
+        return run.discarded
+    return keep_or_discard(run, event.name, str(fired.send_id), run.machine.states != before)
+
+
+def _may_be_unknown(run: Run, fired: TimerEvent, route: Route | None) -> bool:
+    """An invocation's end needs no transition, and by the standard nor does an SCXML `<send>`."""
+    if route is None:
+        job = current_timer()
+        return bool(run.chart.datamodel) and (job is None or 0 < job.ordinal <= LAST_ORDINAL)
+    return fired.name in (DONE, FAILED) if route.is_last else not route.is_posted
+
+
+def _make_failure(event: Event, failure: Failure, invocation: Invocation, scope: str) -> None:
+    function = failure.function or ("" if invocation.kind == "child" else invocation.target)
+    event.kwargs = {"error": replace(failure, state=invocation.state, function=function)}
+    event.type, event.owner = "platform", invocation.state
+    event.if_unhandled = unhandled = UnhandledFailure(
+        f"{function or invocation.target!r}, which the state {invocation.state!r} of {scope!r} "
+        f"invoked, has failed with {failure.error_type}: {failure.message} (attempts: "
+        f"{failure.attempts}). No transition takes that error.execution. Add one and retry this "
+        "timer, or call chart_retry() or chart_move() on the row."
+    )
+    unhandled.visit = invocation.visit

@@ -84,6 +84,8 @@ class Stored:
         }
         if machine.unbound:
             data["unbound"] = machine.unbound
+        if machine.kept:
+            data["kept"] = machine.kept
         if machine.parent or machine.invocations:
             invocations = list(map(vars, machine.invocations))
             parent = machine.parent and vars(machine.parent)
@@ -140,6 +142,7 @@ def read_data(scope: str, chart_data: str) -> Stored:
             sends=_of_type(int, data["progress"]["sends"]),
             ids=_of_type(int, data["progress"]["ids"]),
             unbound=_names(data.get("unbound", [])),
+            kept=_names(data.get("kept", [])),
             parent=None if family["parent"] is None else _record(Parent, family["parent"]),
             invocations=[_record(Invocation, each) for each in family["invocations"]],
         )

@@ -3,7 +3,7 @@
 They are in the database of the row's timers, which is the one that a cluster prunes.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -22,7 +22,7 @@ from .._invocations.messages import route_of
 
 APP = "statichart_timers.contrib.statemachine"
 
-Cause = Literal["start", "send", "timer", "post", "invocation", "parent"]
+Cause = Literal["start", "send", "timer", "post", "invocation", "parent", "unexpected"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class ChartStep:
 
     `event` is `None` for the first entry and for eventless transitions. `exited` and `entered` are
     ids of states. `cause` says what woke the machine: its `"start"`, a `"send"`, a `"timer"`, a
-    `"post"`, an `"invocation"` of its own, or a `"parent"` that ended it.
+    `"post"`, an `"invocation"` of its own, or a `"parent"` that ended it. With
+    `"unexpected"`, no transition was taken, and the posted `event` was discarded.
     """
 
     at: datetime
@@ -68,9 +69,9 @@ def cause_of(event: Event) -> Cause:
     return "timer" if is_timeout else "invocation"
 
 
-def record(row: Any, taken: Iterable[Microstep], cause: Cause) -> None:
+def record(row: Any, taken: Sequence[Microstep], cause: Cause) -> None:
     """Call it in the step's transaction, under the row's lock."""
-    if row.chart_history is None:
+    if row.chart_history is None or not taken:
         return
     now = timezone.now()
     expires_at = now + kept_for(type(row))
