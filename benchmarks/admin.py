@@ -84,9 +84,9 @@ def requests(client):
     def get(path):
         assert client.get(path).status_code == 200, path
 
-    def ask_about_all():
-        form = {"action": "cancel", "index": 0, "select_across": 1, "_selected_action": 1}
-        assert client.post(f"{LIST}?queue=rare", form).status_code == 200
+    def ask_about_all(action, query):
+        form = {"action": action, "index": 0, "select_across": 1, "_selected_action": 1}
+        assert client.post(f"{LIST}?{query}", form).status_code == 200
 
     last_page = min(200, TimerJob.objects.count() // 50)
     queries = [
@@ -104,13 +104,15 @@ def requests(client):
         *("q=77", "q=device 77", "q=core.device:7*", "q=offline", f"q={uuid.UUID(int=1)}"),
         *("event=offline", "event=none", "model=core.device", "error=KeyError"),
         "state=failed&event=offline&error=TimeoutError@models.py:expire",
+        "state=failed&event=offline&error=TimeoutError@models.py:expire&message=0",
         *("state=scheduled&queue=rare&q=core", "overdue=yes&delivery=script"),
     ]
     paths = [f"{LIST}?{query}" for query in queries]
     paths += [f"{LIST}95/change/", f"{LIST}deliveries/", "/admin/core/device/1/change/"]
     return {
         **{path.removeprefix(LIST): partial(get, path) for path in paths},
-        "confirmation": ask_about_all,
+        "confirmation": partial(ask_about_all, "cancel", "queue=rare"),
+        "confirmation, with all selected": partial(ask_about_all, "resume", ""),
         "timers_status": partial(call_command, "timers_status", stdout=io.StringIO()),
     }
 

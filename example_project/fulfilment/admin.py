@@ -2,7 +2,7 @@ from django.contrib import admin
 
 from statichart_timers.admin import TimerHostAdminMixin
 
-from .models import Purchase, Shipment
+from .models import Payment, Purchase, Shipment
 
 
 @admin.register(Purchase)
@@ -17,3 +17,8 @@ class ShipmentAdmin(TimerHostAdminMixin, admin.ModelAdmin):
 
     def has_add_permission(self, request):
         return False  # a purchase starts it
+
+
+@admin.register(Payment)
+class PaymentAdmin(admin.ModelAdmin):
+    list_display = ["id", "purchase", "cents"]

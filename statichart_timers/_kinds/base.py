@@ -72,6 +72,10 @@ class Kind:
         """The scope of the row that it is for, if it is for one."""
         return None
 
+    def title(self, job: TimerJob) -> str:
+        """What a list calls it."""
+        return str(job.event)
+
     def describe(self, job: TimerJob) -> list[tuple[str, object]]:
         """Labels and values that say what it is for."""
         return [(gettext("event"), job.event)]

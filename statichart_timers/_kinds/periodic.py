@@ -46,6 +46,9 @@ class PeriodicKind(Kind):
         found = declared().get(event)
         return bool(found and found._on_failure)
 
+    def title(self, job: TimerJob) -> str:
+        return gettext("%(name)s (periodic job)") % {"name": job.event}
+
     def describe(self, job: TimerJob) -> list[tuple[str, object]]:
         return [(gettext("periodic job"), job.event)]
 

@@ -65,6 +65,9 @@ class TaskKind(Kind):
         if job.finished_at:
             transaction.on_commit(partial(_send_finished, job, error), job._state.db)
 
+    def title(self, job: TimerJob) -> str:
+        return gettext("%(name)s (task)") % {"name": job.event}
+
     def describe(self, job: TimerJob) -> list[tuple[str, object]]:
         return [
             (gettext("task"), job.event),

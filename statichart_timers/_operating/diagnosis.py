@@ -11,7 +11,7 @@ from .._worker import backends
 from ..models import TimerJob
 from ..models._holds import PAUSED, holds_in
 from ..models._states import State
-from .facts import has_extra, is_skipped_on_resume
+from .facts import ends_on_resume, error_state, has_extra, is_skipped_on_resume
 from .figures import LATE
 from .formatting import from_now, percent, printable, span
 from .times import due, hold, is_late, is_overdue, offset, waited
@@ -27,6 +27,7 @@ def diagnose(job: TimerJob) -> Iterator[str]:
         "status": printable(job.discard_status),
         "next": from_now(offset(job, job.run_at)),
         "progress": percent(job.progress or 0),
+        "error_state": error_state(job),
         "waited": span(waited(job)),
         "tried": from_now(offset(job, job.attempted_at or job.run_at)),
         "finished": from_now(offset(job, job.finished_at or job.run_at)),
@@ -75,6 +76,8 @@ def _sentences(job: TimerJob) -> Iterator[str]:
         yield gettext("It is suspended, and does not fire until it is resumed.")
         if offset(job, job.run_at) > timedelta(0):
             yield gettext("If it is resumed now, it fires %(next)s.")
+        elif ends_on_resume(job):
+            yield gettext("Resuming it ends its series, which has no occurrence left.")
         elif is_skipped_on_resume(job):
             yield gettext(
                 "Resuming it skips this occurrence, unless it keeps the time it had left."
@@ -94,6 +97,13 @@ def _sentences(job: TimerJob) -> Iterator[str]:
 
 
 def _ending(job: TimerJob) -> str:
+    if error_state(job):
+        return gettext(
+            "Its transition raised an error %(finished)s, so the row went to its on_error state, "
+            "“%(error_state)s”."
+        )
+    if job.state == State.DELIVERED and job.last_error:
+        return gettext("It was delivered %(finished)s, after an earlier attempt had gone wrong.")
     if job.state == State.DELIVERED:
         return gettext("It was delivered %(finished)s.")
     if job.state == State.CANCELLED:

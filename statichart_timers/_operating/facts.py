@@ -12,10 +12,14 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.translation import gettext
 
 from .._core.errors import CorruptPayload
+from .._core.states import COMMITTED
 from .._kinds import kind_of
 from .._store import clock
-from ..models import TimerJob
-from .formatting import percent, printable, printable_lines
+from ..models import TimerJob, _moving
+from ..models._changes import RESUME
+from ..models._states import State
+from . import changes
+from .formatting import percent, printable, printable_lines, span
 from .times import offset
 
 _NAMES = ("send_id", "ordinal", "queue", "delivery", "attempts")
@@ -87,6 +91,28 @@ def is_skipped_on_resume(job: TimerJob) -> bool:
     return offset(job, job.suspended_at) < offset(job, job.run_at) <= timedelta(0)
 
 
+def ends_on_resume(job: Any) -> bool:
+    return is_skipped_on_resume(job) and changes.ends(RESUME, job, clock.to_utc(job.now))
+
+
+def time_left(job: Any) -> str:
+    """Until its next try, when it was suspended."""
+    if job.attempted_at:
+        return span(max(timedelta(0), offset(job, job.run_at) - offset(job, job.suspended_at)))
+    return span(_moving.remaining(job, job.now))
+
+
+def error_state(job: Any) -> str | None:
+    """The `on_error` state that its timed transition went to, if it did."""
+    is_noted = job.state == State.DELIVERED and job.last_error and has_extra(job, "error_state")
+    return printable(job.extras["error_state"]) if is_noted else None
+
+
+def is_past_its_error(job: TimerJob) -> bool:
+    """Whether its last error is that of an earlier attempt, and a later one got through."""
+    return job.state in COMMITTED and not error_state(job)
+
+
 def _extra_facts(job: TimerJob) -> Iterator[tuple[str, object]]:
     extras = job._extras
     try:
@@ -97,6 +123,8 @@ def _extra_facts(job: TimerJob) -> Iterator[tuple[str, object]]:
             yield gettext("occurrence"), series.number
         if extras.calendar:
             yield gettext("working hours"), extras.calendar
+        if job.state == State.SUSPENDED:
+            yield gettext("time left"), time_left(job)
     except Exception as error:  # such as a later format, or a zone that this machine lacks
         yield gettext("cannot be read"), f"{type(error).__name__}: {error}"
 

@@ -23,6 +23,13 @@ def error_summary(traceback: str) -> str:
     return printable(found[1] if found else traceback.partition("\n")[0])
 
 
+def message_first(summary: str) -> str:
+    """`"Refused: no card (shop.gateway)"`, so that it is the module that is cut off."""
+    error_type, colon, message = summary.partition(":")
+    module, _, name = error_type.rpartition(".")
+    return f"{name}{colon}{message} ({module})" if module and " " not in error_type else summary
+
+
 def span(duration: timedelta) -> str:
     """`"5 min"`: short and rounded."""
     seconds = abs(duration.total_seconds())

@@ -6,14 +6,15 @@ from uuid import UUID
 
 from django.apps import apps
 from django.db.models import Model, Q
+from django.utils.translation import gettext
 
-from ..models import TimerQuerySet, _tenancy
+from ..models import TimerJob, TimerQuerySet, _tenancy
 from ..models._job import idempotency_key
 from ..models._scopes import scope_starts_with
 
 _QUOTED = re.compile(r'["“](.+)["”]')  # phones curl their quotes
 _ID = re.compile(r"#?([0-9]{1,18})")
-_MODEL_AND_KEY = re.compile(r"([^:]+?)\s*:\s*(.+)|(.+?)(?:\s*#|\s+)(\S+)")
+_MODEL_AND_KEY = re.compile(r"([^:]+?)\s*:\s*(.+)|(.+?)(?:\s*#\s*|\s+)(\S+)|(.*\D)([0-9]+)")
 
 
 def of_models(models: Iterable[type[Model]]) -> Q:
@@ -41,10 +42,30 @@ def search(timers: TimerQuerySet, term: str) -> Q:
         if name.lower() == "timer" and _ID.fullmatch(key):
             return Q(pk=int(key.removeprefix("#")))
         if models := _models_named(name):
-            return Q(scope__in=[start + (as_uuid(key) or key) for start in _scope_starts(models)])
+            scopes = [start + (as_uuid(key) or key) for start in _scope_starts(models)]
+            # "order2" may just as well be an event.
+            return Q(scope__in=scopes) | (Q(event__iexact=term) if named[5] else Q())
+    spaced = " ".join(term.split())
+    as_event = Q(event=term) | Q(event__iexact=spaced)
     if ":" in term:
-        return Q(event=term)
-    return Q(event=term) | scope_starts_with(term) | of_models(_models_named(term))
+        return as_event | Q(scope__in=[term.lower(), _bare(term)])
+    starts = map(scope_starts_with, {term, spaced, spaced.lower()})
+    return Q(as_event, *starts, of_models(_models_named(term)), _connector=Q.OR)
+
+
+def why_found(job: TimerJob, term: str) -> str:
+    """What of this timer the search for `term` matched."""
+    if _bare(term).removeprefix("timer").removeprefix("#").lstrip("0") == str(job.pk):
+        return gettext("found by its id")
+    if _bare(term) == _bare(job.event):
+        return gettext("found by its event")
+    if as_uuid(term) == job.idempotency_key:
+        return gettext("found by its idempotency key")
+    return gettext("found by its scope")
+
+
+def _bare(text: str) -> str:
+    return "".join(text.lower().split())
 
 
 def as_uuid(text: str) -> str | None:
@@ -66,17 +87,17 @@ def id_of_idempotency_key(timers: TimerQuerySet, key: str) -> int | None:
 
 def _by_prefix(prefix: str) -> Q:
     name, colon, key = prefix.partition(":")
-    starts = [start + key for start in _scope_starts(_models_named(name))] if colon else []
+    starts = [start + key.strip() for start in _scope_starts(_models_named(name))] if colon else []
     return Q(*map(scope_starts_with, {prefix, *starts}), _connector=Q.OR)
 
 
 def _models_named(name: str) -> list[type[Model]]:
-    """By label, class name or verbose name, in any case."""
+    """By label, class name or verbose name, in any case and with any spaces."""
     return [
         model
         for model in apps.get_models()
         for meta in [model._meta]
-        if name.lower() in (meta.label_lower, meta.model_name, str(meta.verbose_name).lower())
+        if _bare(name) in (meta.label_lower, meta.model_name, _bare(str(meta.verbose_name)))
     ]
 
 

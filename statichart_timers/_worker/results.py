@@ -57,7 +57,7 @@ def answered(job: TimerJob, answer: object, successor: FollowUp | None) -> Attem
 
 
 def raised(job: TimerJob, error: BaseException) -> AttemptResult:
-    text = as_stored(_storable("".join(traceback.format_exception(error))))
+    text = error_text(error)
     retry, has_step = backends.policy(job)
     if isinstance(error, HiddenRow):  # a failure step would meet it too, and rule out `retry()`
         return _failed(job, error, text, has_step=False)
@@ -79,6 +79,11 @@ def orphaned(job: TimerJob, error: WorkerLost) -> AttemptResult:
     if _has_failed(job, error, retry):
         return _failed(job, error, text, has_step)
     return _after(job, error, AttemptResult("available", error=text))
+
+
+def error_text(error: BaseException) -> str:
+    """For `last_error`."""
+    return as_stored(_storable("".join(traceback.format_exception(error))))
 
 
 def claim_of(job: TimerJob) -> Claim:

@@ -10,8 +10,22 @@ from django.utils.text import Truncator
 from django.utils.translation import gettext
 
 from .._core.states import PENDING
-from .._operating.facts import has_extra, is_skipped_on_resume
-from .._operating.formatting import error_summary, from_now, local_time, percent, printable
+from .._kinds import kind_of
+from .._operating.facts import (
+    ends_on_resume,
+    error_state,
+    has_extra,
+    is_past_its_error,
+    is_skipped_on_resume,
+)
+from .._operating.formatting import (
+    error_summary,
+    from_now,
+    local_time,
+    message_first,
+    percent,
+    printable,
+)
 from .._operating.times import due, hold, is_overdue, offset
 from ..models import TimerJob
 from ..models._holds import PAUSED
@@ -43,7 +57,8 @@ def hold_label(reason: str) -> str:
 
 def badge(job: TimerJob) -> str:
     name = "dismissed" if job.dismissed_at else job.state
-    return format_html('<span class="timers-state {}">{}</span>', name, state_label(name))
+    tone = "warn" if error_state(job) else name
+    return format_html('<span class="timers-state {}">{}</span>', tone, state_label(name))
 
 
 def state(job: TimerJob) -> str:
@@ -53,8 +68,12 @@ def state(job: TimerJob) -> str:
         return format_html(_PAIR, badge(job), "timers-held", hold_label(reason))
     if job.state == State.EXECUTING and job.progress is not None:
         aside = gettext("%(progress)s done") % {"progress": percent(job.progress)}
+    elif went_to := error_state(job):
+        aside = gettext("on_error: %(state)s") % {"state": Truncator(went_to).chars(30)}
+    elif job.state == State.DELIVERED and job.last_error:
+        aside = gettext("after an error")
     elif job.state == State.SUSPENDED and is_skipped_on_resume(job):
-        aside = gettext("skipped if resumed")
+        aside = gettext("ends if resumed") if ends_on_resume(job) else gettext("skipped if resumed")
     elif job.state == State.SUSPENDED and offset(job, job.run_at) <= timedelta(0):
         aside = gettext("fires at once if resumed")
     elif job.state in PENDING and job.run_at != job.due_at:
@@ -65,13 +84,14 @@ def state(job: TimerJob) -> str:
 
 
 def event(job: TimerJob) -> str:
-    error = "" if job.state == State.DELIVERED else error_summary(job.last_error)
-    name = printable(job.event)
+    error = "" if is_past_its_error(job) else message_first(error_summary(job.last_error))
+    title = kind_of(job).title(job)
+    name = printable(title)
     if has_extra(job, "failure"):
         name = gettext("%(event)s (failure step)") % {"event": name}
-    elif has_extra(job, "series"):
+    elif has_extra(job, "series") and title == job.event:
         name = gettext("%(event)s (series)") % {"event": name}
-    return format_html(_PAIR, name, "timers-error", Truncator(error).chars(80))
+    return format_html(_PAIR, name, "timers-error", Truncator(error).chars(120))
 
 
 def row(job: TimerJob, site: AdminSite | None) -> dict[str, object]:

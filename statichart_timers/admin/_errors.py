@@ -1,14 +1,15 @@
 """The overview's errors, in groups that each lead to their timers."""
 
+from collections import Counter, defaultdict
 from datetime import datetime
+from hashlib import sha256
 from typing import NamedTuple
 
 from django.contrib.admin import AdminSite
-from django.db.models import Count, Max
 from django.utils.text import Truncator
 
 from .._operating.errors import ErrorKind
-from .._operating.formatting import error_summary, from_now, printable
+from .._operating.formatting import error_summary, from_now, message_first, printable
 from .._store import clock
 from ..models import TimerQuerySet
 from ..models._states import State
@@ -17,17 +18,40 @@ from ._cells import state_label, url
 from ._queries import Tally
 
 _SHOWN = 6
+_MESSAGES = 3  # of a group
+#: Tracebacks of a group. They may be encrypted, so the database cannot compare them.
+_MOST_READ = 500
+
+
+class Message(NamedTuple):
+    tally: Tally
+    text: str
+    url: str
 
 
 class ErrorGroup(NamedTuple):
     tally: Tally
     state: str
     event: str
-    #: The message of its newest timer.
+    #: Its message if all of its timers have the same one, and otherwise its type.
     summary: str
     raised_in: str
     when: str
     url: str
+    #: If they differ: the commonest, and how many more there are.
+    messages: list[Message]
+    more_messages: int
+
+
+class _Key(NamedTuple):
+    state: str
+    event: str
+    error: str
+
+
+def message_id(summary: str) -> str:
+    """Stands for a message in an address, where the text itself would end up in logs."""
+    return sha256(summary.encode()).hexdigest()[:12]
 
 
 def error_groups(
@@ -35,31 +59,54 @@ def error_groups(
 ) -> dict[str, object]:
     """The largest groups, each of one state, one event and one kind of error."""
     states = [state for state in (State.FAILED, State.RETRYABLE) if counts[state].count]
-    found = [
-        group
-        for state in states
-        for group in timers._all()
-        .filter(pk__in=_queries.in_state(timers, state).values("pk")[: _queries.MOST])
-        .values("state", "event", error=ErrorKind())
-        .annotate(count=Count("*"), newest=Max("pk"), last=Max("attempted_at", default=now))
-    ]
-    largest = sorted(found, key=lambda group: (-group["count"], -group["newest"]))[:_SHOWN]
-    examples = timers._all().filter(pk__in=[group["newest"] for group in largest])
-    tracebacks = dict(examples.values_list("pk", "last_error"))
+    found: defaultdict[_Key, list[int]] = defaultdict(list)
+    for state in states:
+        latest = _queries.in_state(timers, state).values("pk")[: _queries.MOST]
+        rows = timers._all().filter(pk__in=latest).values_list("pk", "event", ErrorKind())
+        for pk, event, error in rows:
+            found[_Key(state, event, error)].append(pk)
+    largest = sorted(found, key=lambda key: (-len(found[key]), -max(found[key])))[:_SHOWN]
     return {
         "groups": [
-            ErrorGroup(
-                tally=Tally(group["count"], counts[group["state"]].capped),
-                state=state_label(group["state"]),
-                event=Truncator(printable(group["event"])).chars(60),
-                summary=Truncator(error_summary(tracebacks.get(group["newest"], ""))).chars(160),
-                raised_in=Truncator(printable(group["error"].partition("@")[2])).chars(60),
-                when=from_now(min(clock.to_utc(group["last"]), now) - now),
-                url=url(site, "changelist", **where, error=group["error"]),
-            )
-            for group in largest
-            for where in [{"state": group["state"], "event": group["event"]}]
+            _group(site, timers._all(), key, found[key], counts[key.state].capped, now)
+            for key in largest
         ],
         "not_shown": len(found) - len(largest),
         "most_read": any(counts[state].capped for state in states) and Tally(_queries.MOST),
     }
+
+
+def _group(
+    site: AdminSite, timers: TimerQuerySet, key: _Key, ids: list[int], capped: bool, now: datetime
+) -> ErrorGroup:
+    sample = timers.filter(pk__in=sorted(ids)[-_MOST_READ:]).order_by("-pk")
+    read = list(sample.values_list("last_error", "attempted_at"))
+    summaries = Counter(error_summary(traceback) for traceback, _ in read)
+    is_partial = capped or len(ids) > _MOST_READ
+    messages = [
+        Message(
+            Tally(count, is_partial),
+            _shortened(summary),
+            url(site, "changelist", **key._asdict(), message=message_id(summary)),
+        )
+        for summary, count in summaries.most_common(_MESSAGES)
+    ]
+    # The timers that were not read may have other messages.
+    is_uniform = len(summaries) == 1 and len(ids) <= _MOST_READ
+    error_type, _, raised_in = key.error.partition("@")
+    last = max((clock.to_utc(moment) for _, moment in read if moment), default=now)
+    return ErrorGroup(
+        tally=Tally(len(ids), capped),
+        state=state_label(key.state),
+        event=Truncator(printable(key.event)).chars(60),
+        summary=messages[0].text if is_uniform else _shortened(printable(error_type)),
+        raised_in=Truncator(printable(raised_in)).chars(60),
+        when=from_now(min(last, now) - now),
+        url=url(site, "changelist", **key._asdict()),
+        messages=[] if is_uniform else messages,
+        more_messages=len(summaries) - len(messages),
+    )
+
+
+def _shortened(summary: str) -> str:
+    return Truncator(message_first(summary)).chars(160)

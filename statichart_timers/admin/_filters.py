@@ -17,7 +17,7 @@ from .._core.limits import checked_name
 from .._core.states import READY
 from .._operating.errors import with_error
 from .._operating.figures import STATE_NAMES, counted_as, ready_lanes, with_hold
-from .._operating.formatting import printable
+from .._operating.formatting import error_summary, printable
 from .._operating.search import as_uuid, id_of_idempotency_key, of_models, search
 from ..models import TimerHost, TimerQuerySet
 from ..models._fields import DatabaseNow
@@ -27,6 +27,7 @@ from ..models._scopes import model_of, scope_starts_with
 from ..models._states import State
 from . import _queries
 from ._cells import hold_label
+from ._errors import message_id
 
 _SAMPLE = 1000  # the latest timers, whose events and models are offered
 _CHOICES = 30
@@ -138,6 +139,26 @@ class ErrorFilter(_NameFilter):
 
     def matching(self, name: str) -> Q:
         return with_error(name)
+
+
+class MessageFilter(admin.SimpleListFilter):
+    """It is set by a link in the overview, and shows only then."""
+
+    title = _("message")
+    parameter_name = "message"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [(value, _("just one"))] if (value := self.value()) else []
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        if not self.value():
+            return queryset
+        latest = list(queryset.order_by("-pk").values_list("pk", "last_error")[: _queries.MOST])
+        if len(latest) == _queries.MOST:
+            note = _("That message is looked for among the latest %(most)s of these timers.")
+            messages.info(request, note % {"most": _queries.Tally(_queries.MOST)})
+        ids = [pk for pk, error in latest if message_id(error_summary(error)) == self.value()]
+        return queryset.filter(pk__in=ids)
 
 
 def search_list(request: HttpRequest, timers: TimerQuerySet, term: str) -> TimerQuerySet:

@@ -12,7 +12,7 @@ from django.urls import URLPattern
 from ..models import TimerHost, TimerJob
 from . import _cells
 from ._context import STYLES
-from ._queries import of_scope
+from ._queries import of_scope, retention
 from ._rows import pages_of
 from ._timers import TimerJobAdmin
 
@@ -77,6 +77,7 @@ def timer_cards(request: HttpRequest, site: admin.AdminSite, row: Any) -> dict[s
         "above": pages_of(type(row)).cards(request, site, row, timers, has_pages),
         "rows": [_cells.row(job, site if has_pages else None) for job in jobs],
         "has_more": has_more,
+        "retention": retention(),
         "url": has_pages and _cells.scope_url(site, row.timer_scope),
     }
 

@@ -11,12 +11,16 @@ from typing import Any
 
 from django.contrib.admin.views.main import ChangeList
 from django.core.paginator import Page, Paginator
-from django.db.models import Count, Q
+from django.db.models import Count, F, Q
 from django.http import HttpRequest
 from django.utils.formats import number_format
+from django.utils.translation import gettext
 
+from .._conf import config
 from .._core.states import FINISHED, INTERRUPTED, PENDING, READY
 from .._operating.figures import counted_as, ready
+from .._operating.formatting import span
+from .._operating.search import why_found
 from .._operating.times import for_display
 from .._store.base import Lane
 from ..models import TimerJob, TimerQuerySet
@@ -25,6 +29,7 @@ from ..models._states import State
 #: The most timers that are counted, paged through, or changed by one action.
 MOST = 10_000
 _PER_SCOPE = 20
+_LATEST_FIRST = (F("finished_at").desc(nulls_first=True), F("pk").desc())
 
 
 @dataclass(frozen=True)
@@ -91,12 +96,29 @@ def waiting(
 
 def of_scope(timers: TimerQuerySet) -> tuple[list[TimerJob], bool]:
     """The next and the latest of one scope's timers, and whether it has more."""
-    latest = timers.order_by("-ordinal").values("pk")[:MOST]
     coming = timers.filter(state__in=PENDING).order_by("queue", "run_at", "pk")
-    past = timers._all().filter(pk__in=latest).exclude(state__in=PENDING).order_by("-ordinal")
+    # The index is by ordinal. A timer that follows another has a negative one, which falls.
+    ends = [timers.order_by("-ordinal"), timers.filter(ordinal__lt=0).order_by("ordinal")]
+    latest = {
+        pk
+        for end in ends
+        for pk in timers._all()
+        .filter(pk__in=end.values("pk")[:MOST])
+        .exclude(state__in=PENDING)
+        .order_by(*_LATEST_FIRST)
+        .values_list("pk", flat=True)[: _PER_SCOPE + 1]
+    }
+    past = timers._all().filter(pk__in=latest).order_by(*_LATEST_FIRST)
     parts = [list(for_display(part)[: _PER_SCOPE + 1]) for part in (coming, past)]
     jobs = [job for part in parts for job in part[:_PER_SCOPE]]
     return jobs, len(jobs) < sum(map(len, parts))
+
+
+def retention() -> str:
+    """Why `of_scope` may find no past timer."""
+    if (kept := config().retention) is None:
+        return ""
+    return gettext("Finished timers are kept for %(span)s (RETENTION).") % {"span": span(kept)}
 
 
 class BoundedPaginator(Paginator):  # type: ignore[type-arg]
@@ -143,3 +165,6 @@ class BoundedChangeList(ChangeList):
             self.result_count = _CappedCount(self.result_count)
         if not self.multi_page:  # Django then bypasses the paginator
             self.result_list = self.paginator.matches()
+        if self.query.strip():
+            for job in self.result_list:
+                job.found_by = why_found(job, self.query)

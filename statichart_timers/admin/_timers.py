@@ -38,6 +38,7 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
         _filters.ModelFilter,
         _filters.QueueFilter,
         _filters.DeliveryFilter,
+        _filters.MessageFilter,  # last, since it reads what the others leave
     )
     search_fields = ("scope",)
     search_help_text = gettext_lazy(
@@ -130,7 +131,7 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
             self.message_user(request, gone % {"id": printable(object_id)}, "warning")
             return HttpResponseRedirect(_cells.url(self.admin_site, "changelist"))
         title = gettext("Timer %(id)s") % {"id": job.pk}
-        may_act = self.has_change_permission(request)
+        may_act = self.has_change_permission(request) and self.has_change_permission(request, job)
         context = {
             **admin_context(self, request, title),
             **timer_page(request, self.admin_site, job, self.get_queryset(request)),
@@ -139,6 +140,15 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
             **(extra_context or {}),
         }
         return TemplateResponse(request, "statichart_timers/admin/timer.html", context)
+
+    def history_view(
+        self, request: HttpRequest, object_id: str, extra_context: Any = None
+    ) -> HttpResponse:
+        # Django first says that a timer does not exist, even to a user who may see none.
+        if not self.has_view_or_change_permission(request, self.get_object(request, object_id)):
+            raise PermissionDenied
+        response: HttpResponse = super().history_view(request, object_id, extra_context)
+        return response
 
     @admin.display(description=gettext_lazy("id"), ordering="pk")
     def _id(self, job: TimerJob) -> str:
@@ -151,7 +161,10 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
     @admin.display(description=gettext_lazy("scope"))
     def _scope(self, job: TimerJob) -> str:
         link = _cells.scope_url(self.admin_site, job.scope)
-        return format_html('<a class="timers-main" href="{}">{}</a>', link, printable(job.scope))
+        return format_html(
+            '<a class="timers-main" href="{}">{}</a> <span class="timers-aside">{}</span>',
+            *(link, printable(job.scope), getattr(job, "found_by", "")),
+        )
 
     @admin.display(description=gettext_lazy("event"))
     def _event(self, job: TimerJob) -> str:

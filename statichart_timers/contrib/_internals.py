@@ -10,6 +10,7 @@ from .._functions import find as find_function
 from .._kinds import Call, FunctionKind, HandlerKind, refusal, register_kind
 from .._operating import renaming
 from .._operating.chunks import in_chunks
+from .._operating.error_states import note_error_state
 from .._operating.errors import as_stored as stored_error
 from .._operating.findings import Findings, Group, HostCheck
 from .._operating.formatting import from_now, local_time, printable
@@ -68,6 +69,7 @@ __all__ = [
     "manager_for",
     "move_scopes",
     "new_arming",
+    "note_error_state",
     "parse_offset",
     "plain_value",
     "printable",

@@ -93,22 +93,22 @@ class ChangeCommand(TimersCommand):
         _filters.require_filter(options, "--scope shop.order:42")
         timers = _filters.selected(self.database, options)
         participle = self.change.participle
-        outcome = changes.preview(self.change, timers)
-        if options["dry_run"]:
-            headline = f"Dry run: {timers_in_words(outcome.changed)} would be {participle}."
-        else:
+        change_options = {name: options[name] for name in self.change_options}
+        outcome = changes.preview(self.change, timers, **change_options)
+        if not options["dry_run"]:
             with self.progress(participle.capitalize(), outcome.changed) as advance:
                 outcome = changes.apply(
-                    outcome,
-                    timers,
-                    lambda batch: advance(batch.count()),
-                    **{name: options[name] for name in self.change_options},
+                    outcome, timers, lambda batch: advance(batch.count()), **change_options
                 )
-            headline = f"{participle.capitalize()} {timers_in_words(outcome.changed)}."
+        counted = timers_in_words(outcome.changed - outcome.ended)
+        if options["dry_run"]:
+            headline = f"Dry run: {counted} would be {participle}."
+        else:
+            headline = f"{participle.capitalize()} {counted}."
         self.report(
             {"dry_run": options["dry_run"], "changed": outcome.changed, "skipped": outcome.skipped},
             headline if outcome.changed or outcome.skipped else "No timer matches.",
-            *outcome.why_skipped(),
+            *outcome.remarks(),
         )
 
 

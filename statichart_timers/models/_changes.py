@@ -11,6 +11,7 @@ from django.db.models import Q
 from django.utils.translation import gettext_lazy, ngettext_lazy
 
 from .._core.states import PENDING, READY
+from . import _moving, _skipping
 from ._late_cancel import cancelled_late
 from ._states import State
 
@@ -25,16 +26,18 @@ class Change:
     applies_to: Q
     #: The column whose order it keeps among the timers of a scope.
     order: str = "run_at"
-    #: Whether it is also noted for an executing timer, to take effect after the attempt.
-    noted_if_executing: bool = False
+    #: The executing timers for which it is noted, to take effect after the attempt.
+    noted_for: Q | None = None
+    #: Given a series' timer, the time and the options: whether it ends that series instead.
+    ends: Callable[..., bool] | None = None
 
     #: The commands' word for it.
     participle: str
-    # The admin's words, translated when used. A change that the admin does not offer has none.
-    label: Any = None
-    question: Any = None
-    consequence: Any = None
-    done: Any = None
+    # The admin's words, translated when used.
+    label: Any
+    question: Any
+    consequence: Any
+    done: Any
     #: Why it skips a timer, for each state whose name would not be reason enough.
     skips: Mapping[str, Any] = field(default_factory=dict)
 
@@ -46,13 +49,14 @@ class Change:
     @property
     def affected(self) -> Q:
         """`reach`, and the executing timers for which it is noted."""
-        if self.noted_if_executing:
-            return (self.applies_to | Q(state=State.EXECUTING)) & ~cancelled_late()
+        if self.noted_for:
+            return (self.applies_to | self.noted_for) & ~cancelled_late()
         return self.reach
 
 
 # A suspension that meets a running occurrence is noted on it, and passes to the timer that follows.
 _RUNNING_IN_A_CHAIN = Q(state=State.EXECUTING, chain_id__isnull=False)
+IN_A_SERIES = Q(extras__isnull=False, extras__has_key="series")
 #: Failed, and nobody has given it up yet.
 FAILED = Q(state=State.FAILED, dismissed_at=None)
 
@@ -104,6 +108,7 @@ RESUME = Change(
     name="resume",
     make=lambda timers, **options: timers.resume(**options),
     applies_to=Q(state=State.SUSPENDED) | _RUNNING_IN_A_CHAIN & ~Q(suspended_at=None),
+    ends=lambda job, now, keep_remaining=False: _moving.resumed(job, now, keep_remaining) is None,
     participle="resumed",
     label=gettext_lazy("Resume"),
     question=ngettext_lazy("Resume %d timer?", "Resume %d timers?"),
@@ -118,12 +123,49 @@ RESCHEDULE = Change(
     make=lambda timers, **options: timers.reschedule(**options),
     applies_to=Q(state__in=PENDING),
     participle="rescheduled",
+    label=gettext_lazy("Reschedule"),
+    question=ngettext_lazy("Reschedule %d timer?", "Reschedule %d timers?"),
+    consequence=gettext_lazy(
+        "Only the time changes. In a series, this occurrence moves, and those that it passes are "
+        "skipped."
+    ),
+    done=ngettext_lazy("Rescheduled %d timer.", "Rescheduled %d timers."),
+)
+SKIP = Change(
+    name="skip",
+    make=_skipping.skip,
+    # One that has been tried cannot stand for the next: that needs an idempotency key of its own.
+    applies_to=IN_A_SERIES
+    & ~Q(extras__has_key="failure")
+    & Q(state__in=PENDING, attempted_at=None, chain_id__isnull=False),
+    ends=lambda job, now: _skipping.next_in_place_of(job, now) is None,
+    participle="skipped",
+    label=gettext_lazy("Skip this one"),
+    question=ngettext_lazy("Skip %d occurrence?", "Skip %d occurrences?"),
+    consequence=gettext_lazy("This occurrence never fires. Its series goes on with the next."),
+    done=ngettext_lazy("Skipped %d occurrence.", "Skipped %d occurrences."),
+    skips=dict.fromkeys(PENDING, gettext_lazy("no occurrence of a series, or tried already")),
+)
+END_SERIES = Change(
+    name="end_series",
+    make=lambda timers: timers.cancel_pending(),
+    applies_to=IN_A_SERIES & Q(state__in=PENDING),
+    noted_for=IN_A_SERIES & Q(state=State.EXECUTING),
+    participle="ended",
+    label=gettext_lazy("End the series"),
+    question=ngettext_lazy("End %d series?", "End %d series?"),
+    consequence=gettext_lazy("No later occurrence fires. This cannot be undone."),
+    done=ngettext_lazy("Ended %d series.", "Ended %d series."),
+    skips={
+        **dict.fromkeys(PENDING, gettext_lazy("not in a series")),
+        State.EXECUTING: gettext_lazy("executing, and not in a series"),
+    },
 )
 CANCEL = Change(
     name="cancel",
     make=lambda timers: timers.cancel_pending(),
     applies_to=Q(state__in=PENDING),
-    noted_if_executing=True,
+    noted_for=Q(state=State.EXECUTING),
     participle="cancelled",
     label=gettext_lazy("Cancel"),
     question=ngettext_lazy("Cancel %d timer?", "Cancel %d timers?"),

@@ -6,7 +6,8 @@ those of these keys that apply:
 - `"series"`: its `rule`, and the `occurrence`, `number` and `suspensions` of `Series`;
 - `"calendar"`: its working hours;
 - `"failure"`: the fields of `Failure`, if it is a failure step. With a codec, it has an
-  `encrypted_message` in place of its `message`.
+  `encrypted_message` in place of its `message`;
+- `"error_state"`: the `on_error` state that its timed transition went to.
 """
 
 from datetime import datetime
@@ -83,6 +84,9 @@ class Extras:
         if fields and (codec := config().codec):
             fields["encrypted_message"] = envelope.pack_text(fields.pop("message"), codec)
         return self._with(failure=fields)
+
+    def with_error_state(self, state: str) -> "Extras":
+        return self._with(error_state=state)
 
     def _part(self, key: str) -> Any:
         if self.stored is None:

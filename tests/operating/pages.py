@@ -18,6 +18,10 @@ def words(response):
     return " ".join(html.unescape(strip_tags(response.text.replace("><", "> <"))).split())
 
 
+def told(response):
+    return list(map(str, response.context["messages"]))
+
+
 def scopes(client, **query):
     return [job.scope for job in client.get(LIST, query).context["cl"].result_list]
 

@@ -56,7 +56,7 @@ def test_an_action_asks_then_changes_logs_and_says_what_it_skipped(staff, action
 def test_an_action_needs_the_change_permission(staff, action):
     client, jobs = staff("view_timerjob"), one_of_each().values()
     before = states()
-    assert "timers-page" not in ask(client, action, jobs).text
+    assert 'id="timers-page"' not in ask(client, action, jobs).text
     ids = ",".join(str(job.pk) for job in jobs)
     assert client.post(f"{LIST}act/{action}/", {"ids": ids}).status_code == 403
     assert not any(client.get(page_of(job)).context["buttons"] for job in jobs)
@@ -130,8 +130,8 @@ def test_the_limit_is_on_the_timers_that_change(admin_client, monkeypatch):
     jobs = [timer(f"s{n}", "delivered" if n < 5 else "failed") for n in range(8)]
     question = ask(admin_client, "retry", jobs[:1], select_across=1)
     assert "Retry 3 timers?" in words(question)
-    assert "The other selected timers are skipped" in words(question)
-    assert "Retried 3 timers." in words(agree(admin_client, question))
+    assert "5 skipped: in the state “delivered”." in words(question)
+    assert "Retried 3 timers. 5 skipped" in words(agree(admin_client, question))
 
 
 def test_no_more_is_changed_than_was_shown(admin_client):

@@ -169,6 +169,17 @@ def test_it_reads_well_in_both_themes_and_fits_a_phone(shop):
         assert box["x"] + box["width"] <= 380
 
 
+def test_nothing_is_cut_off_on_a_laptop_or_a_phone(shop):
+    hidden = "all => Math.max(...all.map(e => e.scrollWidth - e.clientWidth))"
+    with browsing(shop) as page:
+        page.eval_on_selector_all(
+            ".timers-counts strong", "all => all.forEach(e => e.textContent = '10,000+')"
+        )
+        for width in (1280, 390):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.eval_on_selector_all("html, .results, .timers-counts a", hidden) == 0, width
+
+
 def test_a_workflows_page_shows_its_chart_and_leads_to_its_child_and_back(shop):
     with browsing(shop) as page:
         page.goto(f"{shop.url}admin/fulfilment/purchase/1/change/")

@@ -7,7 +7,7 @@ import pytest
 from statichart_timers._operating.errors import ErrorKind, kind_of
 from statichart_timers.admin import _queries
 from statichart_timers.models import TimerJob
-from tests.support.timers import fire, scripted
+from tests.support.timers import deliveries, fire, scripted
 
 from .pages import LIST, agree, ask, page_of, words
 from .rows import report, timer
@@ -72,7 +72,7 @@ def test_a_group_is_one_type_place_event_and_state_and_links_to_just_its_timers(
     failed("mended", send, Refused(), "delivered"), timer("no error", "failed")
     largest, *others = groups(admin_client)
     assert (str(largest.tally), largest.raised_in) == ("3", "test_errors.py:send")
-    assert (largest.summary, largest.when) == (f"{__name__}.Refused: cyd@example.com", "25 h ago")
+    assert (largest.summary, largest.when) == (f"Refused ({__name__})", "25 h ago")
     assert "timers-errors" not in admin_client.get(largest.url).text
     assert listed(admin_client, largest.url) == ["ann", "bob", "cyd"]
     assert sorted(listed(admin_client, group.url) for group in others) == [
@@ -82,6 +82,30 @@ def test_a_group_is_one_type_place_event_and_state_and_links_to_just_its_timers(
     any_one = [TimerJob.objects.get(scope="ann")]
     question = ask(admin_client, "retry", any_one, largest.url.removeprefix(LIST), select_across=1)
     assert "Retried 3 timers." in words(agree(admin_client, question))
+
+
+def test_the_commonest_message_comes_first_and_links_to_just_its_timers(admin_client, settings):
+    settings.STATICHART_TIMERS = deliveries(MAX_ATTEMPTS=1)
+    for scope, status in zip("abcd", ("503", "503", "5030", "404"), strict=True):
+        scripted(scope, ["throw", "ValueError", status])
+    fire()
+    [group] = groups(admin_client)
+    assert "4× ValueError failed" in words(admin_client.get(LIST))  # noqa: RUF001
+    assert [(each.tally.count, each.text) for each in group.messages] == [
+        (2, "ValueError: 503"),
+        (1, "ValueError: 404"),
+        (1, "ValueError: 5030"),
+    ]
+    assert listed(admin_client, group.messages[0].url) == ["a", "b"]
+    query = group.messages[1].url.removeprefix(LIST)
+    question = ask(admin_client, "dismiss", TimerJob.objects.all()[:1], query, select_across=1)
+    assert "Dismissed 1 timer." in words(agree(admin_client, question))
+    assert TimerJob.objects.dismissed().get().scope == "d"
+
+
+def test_an_error_shows_its_message_before_its_module(admin_client):
+    failed("a", send, Refused("no card"))
+    assert words(admin_client.get(LIST)).count(f"Refused: no card ({__name__})") == 2
 
 
 def test_what_a_worker_stores_is_grouped(admin_client):

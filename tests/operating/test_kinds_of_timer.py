@@ -86,7 +86,11 @@ def test_a_rule_that_cannot_be_read_breaks_no_page(admin_client, plan):
 
 
 def test_a_list_of_series_takes_no_query_for_each(admin_client, django_assert_max_num_queries):
+    TimerJob.objects.arm("first", "poll", every="1h")
+    with django_assert_max_num_queries(40) as for_one:
+        admin_client.get(LIST, {"event": "poll"})
+    most = len(for_one)
     for number in range(30):
         TimerJob.objects.arm(f"s{number}", "poll", every="1h")
-    with django_assert_max_num_queries(29):
+    with django_assert_max_num_queries(most):
         admin_client.get(LIST, {"event": "poll"})

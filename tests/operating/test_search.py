@@ -21,6 +21,9 @@ FINDS = {
     **dict.fromkeys(["two w", "two words 🙂", "expire", "a:b"], ("two words 🙂",)),
     **dict.fromkeys([KEY, KEY.upper().replace("-", ""), f"group {KEY}"], (f"auth.group:{KEY}",)),
     **dict.fromkeys(["core.device:904", "room:4", "%", "x" * 300, "9" * 30, "a: ", "# #"], ()),
+    **dict.fromkeys(["device9042", "DEVICE  # 9042", "core. device : 9042"], (ROW,)),
+    **dict.fromkeys(["Expire", "A:B", "Two  W"], ("two words 🙂",)),
+    "Room : 42": ("room:42",),
     "room:4*": ("room:42",),
 }
 
@@ -39,6 +42,17 @@ def test_search_finds_a_timer_by_its_id_or_its_idempotency_key(admin_client):
         job = timer(state, state)
         for term in (job.pk, f"Timer {job.pk}", f" {job.idempotency_key.upper()}"):
             assert scopes(admin_client, q=term) == [state]
+
+
+def test_each_row_says_why_it_was_found(admin_client):
+    job = timer("a", "failed", event="expire")
+    timer(f"core.device:{job.pk}")
+    shown = words(admin_client.get(LIST, {"q": job.pk}))
+    assert "a found by its id" in shown
+    assert f"core.device:{job.pk} found by its scope" in shown
+    for term, why in ("EXPIRE", "event"), (job.idempotency_key, "idempotency key"):
+        assert f"a found by its {why}" in words(admin_client.get(LIST, {"q": term}))
+    assert "found by" not in words(admin_client.get(LIST))
 
 
 def test_a_key_that_is_too_old_for_the_admin_is_found_by_the_command(admin_client, monkeypatch):

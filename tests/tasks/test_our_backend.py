@@ -16,7 +16,7 @@ from statichart_timers.contrib.fernet import reencrypt
 from statichart_timers.models import TimerJob
 from statichart_timers.status import get_status
 from tests.apps.uploads.timers import work
-from tests.operating.pages import page_of, words
+from tests.operating.pages import LIST, page_of, words
 from tests.support.sql import sql
 from tests.support.timers import fire
 from tests.support.waiting import wait_until
@@ -120,6 +120,7 @@ def test_an_operator_sees_cancels_and_retries_tasks(clock, admin_client):
     assert (errors(waiting), waiting.status, waiting.attempts) == ([TimerCancelled], "FAILED", 0)
     page = words(admin_client.get(page_of(job))).lower()
     assert f"task {refuse.module_path} result id {failing.id} priority -3" in page
+    assert f"{refuse.module_path} (task) ValueError" in words(admin_client.get(LIST))
     call_command("timers_retry", "--event", refuse.module_path, verbosity=0)
     assert (now(failing).status, failing.finished_at) == ("READY", None)
     clock.advance("0s")

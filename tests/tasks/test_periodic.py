@@ -211,7 +211,7 @@ def test_the_admin_shows_the_last_and_the_next_run_and_runs_it_now(clock, staff)
     periodic(cron="@daily", name="<b>new</b>")(lambda: None)
     clock.advance("80m")
     client = staff("view_timerjob")
-    assert "Periodic jobs" in words(client.get(LIST))
+    assert re.search(r"Periodic jobs .* report \(periodic job\) in 40", words(client.get(LIST)))
     page = words(client.get(f"{LIST}periodic/"))
     assert re.search("report .* last run delivered 20.* next run scheduled in 40", page), page
     assert re.search("<b>new</b> .* It begins when a cluster next starts", page)

@@ -7,7 +7,7 @@ from django.db import InterfaceError, OperationalError, router, transaction
 from django_fsm.signals import post_transition
 
 from ... import Delivered, Discarded, Event, Snooze, current_timer
-from .._internals import Skipped, as_answer, logger, refusal, report_error
+from .._internals import Skipped, as_answer, logger, note_error_state, refusal, report_error
 from . import _arming, _rows
 from ._machine import Machine, TimedTransition, Values, machine_of, plain_state
 from ._rows import TimedRow
@@ -116,6 +116,7 @@ def _take(row: TimedRow, timed: TimedTransition) -> Discarded | Snooze | None:
         message = "%r of %r went to its on_error state."
         if job := current_timer():
             report_error(job, error, message, timed.name, row.timer_scope)
+            note_error_state(job, error, plain_state(timed.transition.on_error))
         else:  # the host has called `on_timer` itself
             logger.exception(message, timed.name, row.timer_scope)
         # The method's writes are undone, so what it changed in memory must go as well.

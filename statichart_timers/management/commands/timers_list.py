@@ -4,7 +4,7 @@ from typing import Any
 from django.core.management.base import CommandParser
 
 from ..._core.limits import checked_int
-from ..._operating.formatting import error_summary, from_now, local_time
+from ..._operating.formatting import error_summary, from_now, local_time, message_first
 from ..._operating.times import due
 from ..._store import clock, store_for
 from ...models import TimerJob
@@ -42,6 +42,6 @@ class Command(TimersCommand):
 
 def _row(job: TimerJob, now: datetime) -> list[object]:
     when = local_time(due(job)), from_now(clock.to_utc(due(job)) - now)
-    note = job.discard_status or error_summary(job.last_error)[:120]
+    note = job.discard_status or message_first(error_summary(job.last_error))[:120]
     state = "dismissed" if job.dismissed_at else job.state
     return [job.pk, state, job.scope, job.event, *when, job.attempts, job.queue, note]

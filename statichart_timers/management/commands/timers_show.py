@@ -4,7 +4,7 @@ from django.core.management.base import CommandError, CommandParser
 
 from ..._core.limits import checked_int
 from ..._operating.diagnosis import diagnose
-from ..._operating.facts import Shown, facts, moments, result
+from ..._operating.facts import Shown, facts, is_past_its_error, moments, result
 from ..._operating.formatting import from_now, local_time, printable_lines
 from ..._operating.search import as_uuid, id_of_idempotency_key
 from ..._operating.times import for_display, offset
@@ -29,6 +29,7 @@ class Command(TimersCommand):
             for label, moment in moments(job)
         ]
         returned = result(job)
+        heading = "The error of an earlier attempt:" if is_past_its_error(job) else "Last error:"
         self.report(
             {
                 **document(job),
@@ -42,7 +43,7 @@ class Command(TimersCommand):
             "",
             *table(("scope", job.scope), *facts(job), *times),
             *(_result_lines(returned) if returned else []),
-            *(["", "Last error:", traceback] if traceback else []),
+            *(["", heading, traceback] if traceback else []),
         )
 
     def _find(self, given: str) -> TimerJob:
