@@ -1,58 +1,64 @@
-"""Measures statichart_timers beside its peers, on a PostgreSQL of its own."""
+"""Measures statichart_timers beside its peers, on servers of its own.
+
+It exits with 1 if a section failed or a target was missed.
+"""
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import django
 from django.conf import settings
+from django.core.management import call_command
 
 from tests.support.servers import PostgreSQL
 
+from .report import Report
+
 SECTIONS = [
-    "drain",
-    "batches",
-    "calls",
-    "bulk",
+    "timers",
     "network",
+    "calls",
+    "lateness",
+    "idle",
+    "recovery",
+    "tasks",
     "waiting",
     "workflows",
-    "lateness",
-    "recovery",
-    "millions",
-    "backlog",
-    "others",
-    "cluster",
+    "memory",
 ]
-# These have settings and a server of their own, so each runs as `python -m benchmarks.NAME`.
-PROGRAMS = ["charts", "changing", "backfill", "payloads", "upgrade"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("--only", nargs="+", choices=SECTIONS + PROGRAMS, default=SECTIONS + PROGRAMS)
-parser.add_argument("--rounds", type=int, default=5, help="of each drain; calls get thrice that")
-parser.add_argument("--plot", metavar="FILE", help="draw the comparison with the peers")
+add = parser.add_argument
+add("--only", nargs="*", choices=SECTIONS, default=SECTIONS, help="with none, it shows the saved")
+add("--without", nargs="+", default=[], metavar="TEXT", help="skip rows with this in their name")
+add("--rounds", type=int, default=3, help="of each rate")
+add("--scale", type=float, default=1, help="multiplies sizes and durations, for a quick trial")
+add("--save", type=Path, default="build/benchmarks.json", help="a section replaces only its own")
+add("--plot", metavar="FILE", help="draw the saved figures")
 options = parser.parse_args()
+report = Report(options.save, options.rounds, options.without)
 
-with PostgreSQL(durable=True) as server, tempfile.TemporaryDirectory() as folder:
+server = PostgreSQL(durable=True, max_connections=400)  # for eight processes with ten threads
+with server, tempfile.TemporaryDirectory() as folder:
     os.environ.update(DJANGO_SETTINGS_MODULE="benchmarks.settings", BENCH_FOLDER=folder)
     database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "CONN_MAX_AGE": 600}
     settings.DATABASES["default"] = database | server.address
     django.setup()
+    call_command("migrate", run_syncdb=True, verbosity=0)
 
-    from .sections import Bench
+    from . import measures, sections
 
-    bench = Bench(options.rounds)
-    print(bench.machine())
-    for section in options.only:
-        if section in SECTIONS:
-            getattr(bench, section)()
-    if options.plot:
-        from .plot import plot
+    measures.scale = options.scale
+    machine = sections.machine()
+    print(machine)
+    for name in options.only:
+        report.run(name, getattr(sections, name), f"{machine}; scale {options.scale:g}")
 
-        plot(bench.results, options.plot)
+if options.plot:
+    from .plot import plot
 
-programs = [name for name in options.only if name in PROGRAMS]
-statuses = [subprocess.call([sys.executable, "-m", f"benchmarks.{name}"]) for name in programs]
-sys.exit(any(statuses))
+    plot(report.tables, options.plot)
+sys.exit(not report.sum_up(options.only or list(report.sections)))

@@ -1,12 +1,15 @@
 """Pointing this process, and the workers that it starts, at another database for a while."""
 
-import os
 from contextlib import contextmanager
 
 from django.core.management import call_command
-from django.db import connections
+from django.db import connection, connections
 
 from tests.support.sql import sql
+
+
+def url():
+    return "postgresql://{USER}@{HOST}:{PORT}/{NAME}".format(**connection.settings_dict)
 
 
 @contextmanager
@@ -25,19 +28,9 @@ def _switch_to(database):
     connections.settings["default"] = database
 
 
-def new_postgresql(name):
+def new(name):
     sql(f"CREATE DATABASE {name}")
-    return _migrated({"NAME": name})
-
-
-def new_sqlite():
-    """With the README's settings, so each commit is flushed to disk."""
-    path = os.path.join(os.environ["BENCH_FOLDER"], "db.sqlite3")
-    return _migrated({"ENGINE": "django.db.backends.sqlite3", "NAME": path})
-
-
-def _migrated(database):
-    with using(database):
+    with using(database := {"NAME": name}):
         for app in "django_q", "statichart_timers", "work":
             call_command("migrate", app, run_syncdb=app == "work", verbosity=0)
     return database

@@ -25,13 +25,14 @@ Q_CLUSTER = {
 STATICHART_TIMERS = {
     "DELIVERIES": {
         "plain": {"BACKEND": "benchmarks.contenders.ours.PlainDelivery"},
-        "plain in batches": {"BACKEND": "benchmarks.contenders.ours.PlainDelivery", "BATCH": 200},
-        "other queue": {"BACKEND": "benchmarks.contenders.ours.PlainDelivery", "QUEUE": "other"},
         "batches": {"BATCH": 200},
         "limited": {"RATE": "100/s"},
     }
 }
-TASKS = {"default": {"BACKEND": "django_tasks_db.DatabaseBackend"}}
-PROCRASTINATE_IMPORT_PATHS = ["benchmarks.contenders.procrastinate", "benchmarks.waiting"]
+TASKS = {
+    "default": {"BACKEND": "django_tasks_db.DatabaseBackend"},
+    "timers": {"BACKEND": "statichart_timers.tasks.TimerBackend"},
+}
+PROCRASTINATE_IMPORT_PATHS = ["benchmarks.contenders.procrastinate"]
 
 globals().update(json.loads(os.environ.get("TEST_SETTINGS", "{}")))

@@ -4,18 +4,18 @@ from django.db import connection
 
 from benchmarks.work.models import Target, work
 
-from . import Contender, function
+from . import Contender
 
 
 class Floor(Contender):
     name = "no queue"
-    backlog = 20_000
+    backlog = 10_000
 
-    def fill(self, keys, kind):
+    def fill(self, keys, kind="update"):
         pass
 
     def workers(self):
-        return [function(f"{__name__}.work_through", half) for half in (0, 1)]
+        return self.serving(work_through)
 
     def schedule(self, keys, delay=None, kind=None):
         """A bare INSERT through psycopg, into a table with one index."""

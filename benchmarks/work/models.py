@@ -7,11 +7,14 @@ from pathlib import Path
 from django.db import models, transaction
 from django.db.models import F
 from statemachine import State, StateChart
-from statemachine.contrib.timeout import timeout
 
 from statichart_timers import timer_function
-from statichart_timers.contrib.statemachine import ChartModel, Child
+from statichart_timers.contrib.statemachine import ChartModel
 from statichart_timers.models import TimerHost, batch_handler, timer_handler
+
+from . import service
+
+STEPS = 5
 
 
 class Target(TimerHost, models.Model):
@@ -25,27 +28,19 @@ class Target(TimerHost, models.Model):
 
     @batch_handler("update")
     def update_all(cls, fired):
-        work_on_all([row.pk for row, _ in fired], "update")
-
-    @batch_handler("noop")
-    def do_nothing(cls, fired):
-        work_on_all([row.pk for row, _ in fired], "noop")
+        work_on_all([row.pk for row, _ in fired])
 
 
 def work(key, kind="update"):
-    """One ORM UPDATE in atomic(). A "noop" does it for one key in a hundred, to be timed by."""
-    if kind == "noop" and key % 100:
-        return
+    """One ORM UPDATE in atomic()."""
     if kind == "hang":
         hang_once(key)
     with transaction.atomic():
         Target.objects.filter(pk=key).update(hits=F("hits") + 1, at=time.time())
 
 
-def work_on_all(keys, kind):
-    """`work` for many keys, in one UPDATE."""
-    if keys := [key for key in keys if kind != "noop" or key % 100 == 0]:
-        Target.objects.filter(pk__in=keys).update(hits=F("hits") + 1, at=time.time())
+def work_on_all(keys):
+    Target.objects.filter(pk__in=keys).update(hits=F("hits") + 1, at=time.time())
 
 
 def hang_once(key):
@@ -56,45 +51,39 @@ def hang_once(key):
         time.sleep(600)
 
 
+@timer_function(atomic=False)
+async def awaits(key, event):
+    await service.await_it()
+
+
+@timer_function(atomic=False, timeout="1h")
+def waits(key, event):
+    service.call(event.data)
+
+
 @timer_function
-def charge(order, event):
+def blocks(key, event):
+    service.call(event.data)
+
+
+@timer_function
+def step(order, event):
     work(order.pk)
 
 
-class ShipmentChart(StateChart):
-    moving = State(initial=True)
-    arrived = State(final=True)
-
-    arrive = moving.to(arrived)
-
-    def on_enter_moving(self):
-        self.send("arrive", delay=1)
-
-    def on_arrive(self):
-        work(self.model.pk)
-
-
 class OrderChart(StateChart):
-    charging = State(initial=True, invoke=charge)
-    shipping = State(
-        invoke=[
-            Child("work.Shipment", fields=lambda order: {"pk": order.pk}),
-            timeout(3600, on="lose"),
-        ]
-    )
+    first = State(initial=True, invoke=step)
+    second = State(invoke=step)
+    third = State(invoke=step)
+    fourth = State(invoke=step)
+    fifth = State(invoke=step)
     complete = State(final=True)
-    lost = State(final=True)
 
-    done_invoke_charging = charging.to(shipping)
-    done_invoke_shipping = shipping.to(complete)
-    lose = shipping.to(lost)
-
-    def on_enter_complete(self):
-        work(self.model.pk)
-
-
-class Shipment(ChartModel):
-    chart = ShipmentChart
+    done_invoke_first = first.to(second)
+    done_invoke_second = second.to(third)
+    done_invoke_third = third.to(fourth)
+    done_invoke_fourth = fourth.to(fifth)
+    done_invoke_fifth = fifth.to(complete)
 
 
 class Order(ChartModel):

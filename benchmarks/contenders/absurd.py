@@ -1,0 +1,54 @@
+"""Absurd's own SDK, on the schema that django-absurd ships."""
+
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from absurd_sdk import Absurd
+
+from benchmarks.databases import url
+from benchmarks.work.models import STEPS, work
+from tests.support.sql import sql
+
+from . import Contender
+
+POLL = 0.05  # seconds; its default is 0.25
+
+
+def schema_files():
+    """django-absurd needs Django 6, so it is read and not imported."""
+    spec = find_spec("django_absurd")
+    return sorted(Path(spec.origin).parent.glob("migrations/*.sql")) if spec else []
+
+
+@cache
+def _client():
+    for path in schema_files():
+        sql(path.read_text())
+    return Absurd(url(), queue_name="orders")
+
+
+class AbsurdWorkflows(Contender):
+    name = "Absurd"
+
+    def reset(self):
+        _client().drop_queue()
+        _client().create_queue()
+
+    def enqueue(self, keys):
+        for key in keys:
+            _client().spawn("order", key, queue="orders")
+
+    def workers(self):
+        return self.serving(serve)
+
+
+def serve(number):
+    app = Absurd(url(), queue_name="orders")
+
+    @app.register_task(name="order")
+    def order(key, context):
+        for count in range(STEPS):
+            context.step(f"step {count}", lambda: work(key))
+
+    app.start_worker(batch_size=10, poll_interval=POLL)
