@@ -125,6 +125,38 @@ def test_top_level_scripts_keep_their_functions_and_their_variables(load, timer_
     assert not {"add", "next", "n"} & kept.keys()
 
 
+@pytest.mark.parametrize(
+    ("script", "where"),
+    [
+        ("var next = (function () { var n = 0; return function () { return ++n } })()", "n, a"),
+        ("function make(n) { return () => n += 1 }; const next = make(0)", "n, a"),
+        ("{ const seen = []; var tools = { next() { return seen.push(1) } } }", "seen, a"),
+        ("function Old() { let $ = {}; this.next = () => { $.n = 1 } }; got = new Old()", r"\$, a"),
+        ("class Count { static #n = 0; static next() { return ++Count.#n } }", "a #private"),
+        ("function next() { return ++next.n }; next.n = 0", "a property"),
+        ("class Ids { static all = new Set() }; const next = () => Ids.all.add(1)", "a property"),
+    ],
+)
+def test_state_that_a_restore_would_reset_is_refused(script, where, load):
+    with pytest.raises(ChartError, match=f"cannot be stored: .*keeps state in {where}"):
+        load(getting("next()"), script=script).send("get")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "var next = (() => { const n = 1; return () => i += n })()",
+        "var next = (() => { let n = 1; return (n = 0) => { n++; return i += n } })()",
+        "var next = (() => { let n = 1; return () => { /* n++ */ 'n = this.#n'; return ++i } })()",
+        "function other() { var k }; function next() { for (k = 0; k < 1; k++) i++; return i }",
+        "function next() { return i += next.by }; next.by = 1",
+    ],
+)
+def test_a_closure_that_is_only_read_works(script, load):
+    row = load(getting("next()"), script=script)
+    assert [got(row), got(row)] == [3, 4]
+
+
 def test_a_deploy_changes_a_function_and_adds_a_data_item(load):
     row = load(getting("rate()") + on("up", code("i = 10")), script="function rate() { return 1 }")
     row.send("up")

@@ -13,6 +13,8 @@
   const setters = new Map(); // for the names that top-level scripts declare with let or const
   const functions = new Map(); // those that the set-up has made, by where it has put them
   const places = new Map(); // the other way round, and for their prototypes too
+  const properties = new Map(); // of those functions, as the set-up has left them
+  const setUp = []; // the text of each top-level script and <data>
   const compiled = new Map();
   const loops = [];
   let now, deadline;
@@ -92,6 +94,61 @@
     const entries = value instanceof Map ? value : Object.entries(value);
     for (const [key, item] of entries) {
       noteFunctions(item, `${place}.${String(key)}`, met, depth + 1);
+    }
+  }
+
+  // State that functions keep. Each step makes them again, so it would be lost in silence.
+
+  const MEMBERS = String.raw`(?:\.[\w$]+|\[[^\]]*\])*`;
+  const CHANGING = String.raw`\+\+|--|(?:[-+*/%&|^?]{0,2}|<<|>>>?)=(?![=>])|
+    \.(?:push|pop|shift|unshift|splice|set|add|delete|clear)\(`.replace(/\s/g, "");
+  const NAME = String.raw`(?<![\w$.#])[A-Za-z_$][\w$]*(?![\w$])`;
+  const CHANGED = RegExp(`(?<=(?:\\+\\+|--) ?)${NAME}|${NAME}(?=${MEMBERS}\\s*(?:${CHANGING}))`, "g");
+
+  function parses(source) {
+    return [`(${source})`, `({${source}})`].some((text) => {
+      try {
+        return Function(text);
+      } catch (error) {
+        if (isLimit(error)) throw error;
+      }
+    });
+  }
+
+  // The engine cannot list a closure. But its parser can tell what a word is: `@` fits only in a
+  // string or a comment, and `name.x` fits anywhere but where the name is declared.
+  function changedInClosure(source, sources) {
+    let around;
+    for (const { 0: name, index } of source.matchAll(CHANGED)) {
+      if (name in global || name === "this") continue;
+      const beside = sources.filter((each) => each === source || !each.includes(source));
+      around ??= beside.reduce((text, each) => text.replace(each, ""), setUp.join("\n"));
+      const word = RegExp(`(?<![\\w$.])${name.replaceAll("$", "\\$")}(?![\\w$:])`, "g");
+      const isFree = around.match(word) && parses(source.replace(word, "$&.x"));
+      if (isFree && !parses(`${source.slice(0, index)}@${source.slice(index)}`)) return name;
+    }
+  }
+
+  function propertiesOf(made) {
+    const own = { ...made, prototype: { ...made.prototype } };
+    try {
+      return JSON.stringify(write(own, "", new Map(), false));
+    } catch (error) {
+      if (isLimit(error)) throw error;
+    }
+  }
+
+  function refuseHiddenState() {
+    const sources = [...functions.values()].map(String);
+    for (const [place, made] of functions) {
+      const refuse = (what) => {
+        throw new TypeError(`the function ${place} keeps state in ${what}. Use a global variable.`);
+      };
+      const text = String(made);
+      const name = changedInClosure(text, sources);
+      if (name) refuse(`${name}, a variable of its closure`);
+      if (text.includes(".#") && !parses(text.replaceAll(".#", ".@"))) refuse("a #private member");
+      if (properties.get(made) !== propertiesOf(made)) refuse("a property of its own");
     }
   }
 
@@ -207,6 +264,7 @@
     },
     lacks: (name) => !isVariable(name) && !name.startsWith("_"),
     declare(name, source) {
+      setUp.push(source.expr);
       define(name, undefined);
       define(name, valueOf(source));
     },
@@ -232,6 +290,7 @@
     // After "use strict", what `eval` declares with `var` would not be global.
     run: (script) => void evaluateGlobally(`;${script}`),
     runGlobal(script, names, constants) {
+      setUp.push(script);
       hide(global, "_expose", (name, get, set) => {
         setters.set(name, set);
         if (constants.includes(name)) set = readOnly(name);
@@ -245,8 +304,10 @@
       const all = [...variables()];
       const named = all.filter(([, value]) => typeof value === "function"); // by their own names
       for (const [name, value] of [...named, ...all]) noteFunctions(value, name, met, 0);
+      for (const made of functions.values()) properties.set(made, propertiesOf(made));
     },
     variables() {
+      refuseHiddenState();
       const met = new Map([[{}, 0]]); // the number of the dict that holds them all
       const stored = [...variables()].filter(([name, value]) => places.get(value) !== name);
       const named = ([name, value]) => [name, write(value, `the variable ${name}`, met, false)];
