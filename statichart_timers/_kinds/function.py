@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from asgiref.sync import sync_to_async
+from django.db.models import Model
 from django.utils.translation import gettext
 
 from .._conf import config
@@ -22,6 +23,7 @@ from ..models._handlers import call_handler
 from ..models._scopes import key_of_scope, row_of
 from .base import Kind, register_kind
 from .rows import hand_over, hand_to_locked_row, refusal
+from .unlocked import refuse_stale_saves
 
 
 class Call(NamedTuple):
@@ -85,9 +87,11 @@ class FunctionKind(Kind):
         function = find(effect.event)
         key = key_of_scope(function.name, scope)
         target = row_of(scope, database).first() if key is None else key
-        return refusal(target, function.hidden_rows) or Call(
-            partial(function, target, fired_event(scope, effect))
-        )
+        if refused := refusal(target, function.hidden_rows):
+            return refused
+        if isinstance(target, Model):
+            refuse_stale_saves(target)
+        return Call(partial(function, target, fired_event(scope, effect)))
 
     def get_retry(self, scope: str, event: str) -> Retry | None:
         function = find_or_none(event)

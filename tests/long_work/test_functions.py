@@ -51,6 +51,51 @@ def test_an_async_function_has_checkpoints_and_a_result(clock, upload):
     assert (chunks(), fresh(job).result, fresh(job).timeout) == ([0, 1, 2], job.pk, 7200)
 
 
+def test_a_save_that_would_undo_anothers_write_is_refused_and_retried(clock, upload, long_function):
+    @long_function
+    def count(row, event):
+        if current_timer().attempts == 1:
+            Upload.objects.update(pings=5)
+        for chunks in 7, 3, 8:
+            row.chunks = chunks
+            row.save()
+
+    count.arm(upload, after="0s")
+    first, second = clock.advance("1m")
+    assert "would put back the old pings of uploads.Upload" in first.last_error
+    assert (second.state, Upload.objects.values_list("chunks", "pings").get()) == (
+        "delivered",
+        (8, 5),
+    )
+
+
+def test_a_save_of_its_own_fields_a_refreshed_row_or_a_copy_passes(clock, upload, long_function):
+    @long_function
+    def count(row, event):
+        Upload.objects.update(pings=5)
+        row.chunks = 7
+        row.save(update_fields=["chunks"])
+        row.refresh_from_db()
+        row.save()
+        row.pk = None
+        row.save()
+
+    count.arm(upload, after="0s")
+    clock.advance("0s")
+    assert list(Upload.objects.values_list("chunks", "pings")) == [(7, 5)] * 2
+
+
+def test_a_save_brings_no_deleted_row_back(clock, upload, long_function):
+    @long_function
+    def count(row, event):
+        Upload.objects.all().delete()
+        row.save()
+
+    count.arm(upload, after="0s")
+    assert [job.state for job in clock.advance("1m")] == ["retryable", "discarded"]
+    assert not Upload.objects.exists()
+
+
 def test_timers_fire_runs_one_inside_a_tests_transaction(upload):
     load.arm(upload, after="0s")
     assert ("1 delivered" in fire(), chunks()) == (True, [0, 1, 2])
