@@ -4,7 +4,7 @@ from typing import Any
 
 from django.utils.translation import gettext
 
-from .._core.delivery import Answer, as_answer
+from .._core.delivery import Answer, Discarded, Skipped, as_answer
 from .._core.effects import SendDelayed
 from .._core.retry import Failure, Retry
 from .._core.states import IN_TRANSACTION
@@ -29,14 +29,14 @@ class PeriodicKind(Kind):
     ) -> Answer:
         found = find_job(effect.event)
         if failure is None:
-            return Call(found).answer(call_handler(found))
+            return _series_goes_on(Call(found).answer(call_handler(found)))
         if found._on_failure is None:
             raise LookupError(f"The periodic job {found.name!r} has no on_failure handler.")
-        return as_answer(call_handler(found._on_failure, failure))
+        return _series_goes_on(as_answer(call_handler(found._on_failure, failure)))
 
     async def adeliver(self, scope: str, effect: SendDelayed, database: str) -> Answer:
         found = find_job(effect.event)
-        return Call(found).answer(await found())
+        return _series_goes_on(Call(found).answer(await found()))
 
     def get_retry(self, scope: str, event: str) -> Retry | None:
         found = declared().get(event)
@@ -57,3 +57,8 @@ class PeriodicKind(Kind):
             findings.add_group("no_periodic_job", group, name=group.event)
         elif group.is_failure_step and not self.has_failure_step(group.example, group.event):
             findings.add_group("no_failure_handler", group, name=group.event)
+
+
+def _series_goes_on(answer: Answer) -> Answer:
+    """A discard is of this run alone. The job is declared, and so is to run again."""
+    return Skipped(answer.status) if isinstance(answer, Discarded) else answer

@@ -14,7 +14,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 from django.utils.module_loading import module_has_submodule
 
-from .._core.durations import Duration
+from .._core.durations import Duration, parse_duration
 from .._core.errors import CorruptPayload, InvalidTimer
 from .._core.limits import MAX_CALLER_ORDINAL, checked_name
 from .._core.log import logger
@@ -149,10 +149,16 @@ def periodic(
         raise InvalidTimer("cron or every must be given, and not both.")
     if cron is None and tz is not None:
         raise InvalidTimer("tz is for cron. every is elapsed time, which has no time zone.")
+    if every is not None:
+        parse_duration(every, field="every")  # so that an error names this argument
     rule = Every(every, catch_up=False) if cron is None else Cron(cron, tz=tz, catch_up=False)
     options = Options(retry, timeout, atomic, delivery).checked()
 
     def decorate(function: Callable[[], object]) -> PeriodicJob:
+        if hasattr(function, "enqueue"):
+            raise InvalidTimer(
+                "A @task cannot be @periodic. Leave @task out, or enqueue it from a periodic job."
+            )
         path = _path_of(function)
         try:
             inspect.signature(function).bind()

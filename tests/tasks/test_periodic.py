@@ -8,7 +8,7 @@ import pytest
 from django.conf import settings
 from django.core.management import CommandError, call_command
 
-from statichart_timers import InvalidTimer, Retry, current_timer, periodic
+from statichart_timers import Discarded, InvalidTimer, Retry, current_timer, periodic
 from statichart_timers._tasks import periodic as jobs
 from statichart_timers.models import TimerJob
 from statichart_timers.testing import TimerClock
@@ -18,6 +18,7 @@ from tests.support.processes import Cluster
 from tests.support.servers import kill_all
 from tests.support.timers import fire, together
 from tests.support.waiting import wait_until
+from tests.tasks.functions import refuse
 
 timers = TimerJob.objects
 MIDNIGHT = datetime(2030, 1, 1, tzinfo=UTC)
@@ -33,7 +34,7 @@ def deploy(during=lambda: None, **options):
     @periodic(name="report", **options)
     def report():
         Entry.objects.create(kind="report")
-        during()
+        return during()
 
     report.start()
     return report
@@ -130,6 +131,14 @@ def test_a_failed_run_is_retried_and_handed_over_and_the_series_goes_on(clock):
     assert runs() == []  # each was rolled back
 
 
+@pytest.mark.parametrize("atomic", [True, False])
+def test_a_discard_skips_one_run_and_ends_no_series(clock, atomic):
+    deploy(lambda: Discarded("nothing to do"), every="1h", atomic=atomic)
+    assert [job.state for job in clock.advance("2h")] == ["discarded"] * 2
+    deploy(lambda: 1 / 0, every="1h", retry=Retry(1)).on_failure(lambda _: Discarded("known"))
+    assert [job.state for job in clock.advance("2h")] == ["failed", "discarded"] * 2
+
+
 def test_an_async_job_runs_on_the_event_loop(transactional_db):
     @periodic(every="1h", atomic=False)
     async def count():
@@ -166,12 +175,19 @@ def test_a_job_that_cannot_start_keeps_no_other_from_it(db, caplog):
         ({"cron": "@daily", "every": "1h"}, "cron or every"),
         ({"every": "1h", "tz": "UTC"}, "tz is for cron"),
         ({"every": "1h", "retry": 3}, "retry must be a Retry"),
+        ({"every": 60}, "^every cannot be 60"),
         ({"every": "1h"}, "no arguments"),
     ],
 )
 def test_a_wrong_declaration_is_refused(options, problem):
     with pytest.raises(InvalidTimer, match=problem):
         periodic(**options)(lambda target, event: None)
+
+
+@pytest.mark.once
+def test_a_task_is_no_periodic_job():
+    with pytest.raises(InvalidTimer, match="Leave @task out"):
+        periodic(every="1h")(refuse)
 
 
 def test_calls_that_race_keep_one_series(transactional_db):
