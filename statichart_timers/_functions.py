@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import update_wrapper
 from importlib import import_module
+from inspect import signature
 from reprlib import repr as brief
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 _Target = TypeVar("_Target")
 _OnFailure = TypeVar("_OnFailure", bound=Callable[[Any, Event, Failure], object])
+_Undo = TypeVar("_Undo", bound=Callable[[Any, Event, Any], object])
 
 _SEND_ID_PREFIX = "function:"
 _registry: dict[str, "TimerFunction[Any]"] = {}
@@ -53,6 +55,7 @@ class TimerFunction(Generic[_Target]):
         # python-statemachine reads this from whatever is given to `State(invoke=...)`.
         self.__code__ = TimerFunction.__call__.__code__
         self._on_failure: Callable[..., Any] | None = None
+        self._undo: TimerFunction[Any] | None = None
         self._send_id = checked_name("name", _SEND_ID_PREFIX + name)
         #: What its timers store as their event: the `name=`, or else its dotted path.
         self.name = name
@@ -75,6 +78,53 @@ class TimerFunction(Generic[_Target]):
         """Decorate a function `(target, event, failure)`. It runs when a timer fails for good."""
         self._on_failure = handler
         return handler
+
+    @overload
+    def undo(self, handler: _Undo, /) -> _Undo: ...
+    @overload
+    def undo(
+        self,
+        /,
+        *,
+        retry: Retry | None = None,
+        delivery: str | None = None,
+        timeout: Duration | float | None = None,
+        atomic: bool = True,
+    ) -> Callable[[_Undo], _Undo]: ...
+    def undo(
+        self,
+        handler: Any = None,
+        /,
+        *,
+        retry: Retry | None = None,
+        delivery: str | None = None,
+        timeout: Duration | float | None = None,
+        atomic: bool = True,
+    ) -> Any:
+        """Decorate a function `(row, event, result)` that takes a call back, for a chart's `Undo`.
+
+        It gets the same `event.data`, and what the call returned. The options are those of
+        `@timer_function`, and `delivery` defaults to this function's.
+        """
+        register = timer_function(
+            name=f"{self.name}.undo",
+            retry=retry,
+            delivery=delivery or self.delivery,
+            timeout=timeout,
+            atomic=atomic,
+        )
+
+        def decorate(function: Any) -> Any:
+            try:
+                signature(function).bind("row", "event", "result")
+            except TypeError:
+                raise InvalidTimer(
+                    f"undo of {self.name!r} must be a function of (row, event, result)."
+                ) from None
+            self._undo = register(function)
+            return function
+
+        return decorate if handler is None else decorate(handler)
 
     def arm(self, target: _Target, **options: Any) -> "TimerJob":
         """Set the target's timer, in place of any that is pending, and return it.

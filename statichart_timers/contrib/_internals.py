@@ -2,12 +2,13 @@
 
 from .._conf import BadSetting, config
 from .._core.batches import batches
-from .._core.delivery import Skipped, SnoozeKeepingWrites, as_answer
+from .._core.delivery import RowIsLocked, Skipped, SnoozeKeepingWrites, as_answer
 from .._core.durations import parse_offset
 from .._core.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
 from .._core.log import logger
 from .._functions import find as find_function
-from .._kinds import Call, FunctionKind, HandlerKind, refusal, register_kind
+from .._functions import find_or_none as find_function_or_none
+from .._kinds import Call, FunctionKind, HandlerKind, Kind, refusal, register_kind
 from .._operating import renaming
 from .._operating.chunks import in_chunks
 from .._operating.error_states import note_error_state
@@ -22,7 +23,9 @@ from .._store.base import Arming
 from .._worker.reporting import report_error
 from .._worker.upkeep import pruners
 from ..models import _tenancy as tenancy
+from ..models._arguments import new_timer
 from ..models._bulk import arm_each, new_arming
+from ..models._extras import DURABLE
 from ..models._fields import DatabaseNow, IndexedScope
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
 from ..models._late_cancel import LateCancel
@@ -32,6 +35,7 @@ from ..models._timing import Timing, checked_at
 from ..schedules._stored import anchored
 
 __all__ = [
+    "DURABLE",
     "MAX_PAYLOAD_BYTES",
     "MAX_PAYLOAD_DEPTH",
     "Arming",
@@ -44,9 +48,11 @@ __all__ = [
     "HandlerKind",
     "HostCheck",
     "IndexedScope",
+    "Kind",
     "LateCancel",
     "Mark",
     "RenameRefused",
+    "RowIsLocked",
     "Skipped",
     "SnoozeKeepingWrites",
     "Timing",
@@ -61,6 +67,7 @@ __all__ = [
     "envelope",
     "failure_handlers_of",
     "find_function",
+    "find_function_or_none",
     "from_now",
     "handlers_of",
     "in_chunks",
@@ -69,6 +76,7 @@ __all__ = [
     "manager_for",
     "move_scopes",
     "new_arming",
+    "new_timer",
     "note_error_state",
     "parse_offset",
     "plain_value",

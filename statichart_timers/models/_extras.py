@@ -7,7 +7,8 @@ those of these keys that apply:
 - `"calendar"`: its working hours;
 - `"failure"`: the fields of `Failure`, if it is a failure step. With a codec, it has an
   `encrypted_message` in place of its `message`;
-- `"error_state"`: the `on_error` state that its timed transition went to.
+- `"error_state"`: the `on_error` state that its timed transition went to;
+- `"durable"`: its claim is on the disk before its attempt begins.
 """
 
 from datetime import datetime
@@ -24,6 +25,7 @@ from ..schedules._series import Series
 from ..schedules._stored import Rule, from_data, to_data
 
 VERSION = 1
+DURABLE = {"v": VERSION, "durable": True}
 
 
 class Extras:

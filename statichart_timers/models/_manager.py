@@ -75,17 +75,7 @@ class BaseTimerManager(models.Manager[Job]):
                 new.append(new_timer(pair[0], pair[1], settings))
             except InvalidTimer as error:
                 raise InvalidTimer(f"{error} (At index {index}.)") from None
-        if not new:
-            return []
-        database = self.db
-        stored = list(zip(new, store_for(database).insert_many(new), strict=True))
-        replays = self._replays([timer for timer, row in stored if row is None])
-        return [
-            self._scheduled(timer, row, database)
-            if row
-            else replays.get(timer) or self._schedule(timer)
-            for timer, row in stored
-        ]
+        return self._schedule_new(new) if new else []
 
     def arm(
         self,
@@ -278,6 +268,17 @@ class BaseTimerManager(models.Manager[Job]):
                 return self._scheduled(timer, row, database)
             if stored := self._replays([timer]):  # or else it was pruned just now
                 return stored[timer]
+
+    def _schedule_new(self, timers: list[NewTimer]) -> list[Job]:
+        database = self.db
+        stored = list(zip(timers, store_for(database).insert_many(timers), strict=True))
+        replays = self._replays([timer for timer, row in stored if row is None])
+        return [
+            self._scheduled(timer, row, database)
+            if row
+            else replays.get(timer) or self._schedule(timer)
+            for timer, row in stored
+        ]
 
     def _scheduled(self, timer: NewTimer, row: Row, database: str) -> Job:
         job = self._from_row({**_UNTRIED, **timer._asdict(), **row}, database)

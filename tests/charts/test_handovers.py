@@ -179,6 +179,20 @@ def test_a_cascade_that_deletes_a_child_first_does_not_deadlock_with_a_step():
     assert not TimerJob.objects.failed()
 
 
+@racing
+@pytest.mark.parametrize("how", ["row", "queryset", "cascade"])
+def test_a_row_is_deleted_while_a_step_starts_a_child(how):
+    purchase, _ = shipping()
+    doomed = {"row": Purchase.objects.get(), "queryset": Purchase.objects.all()}
+    with Caller() as caller:
+        caller.do(purchase.send, "again")
+        deleting = in_thread(doomed.get(how, Visit.objects.all()).delete)
+        wait_for_lock_waiters(1)
+    deleting.result(30)
+    assert (Purchase.objects.count(), Parcel.objects.count()) == (0, 0)
+    assert not TimerJob.objects.filter(event="arrive").pending()
+
+
 @pytest.mark.parametrize(
     "place",
     [

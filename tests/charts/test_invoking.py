@@ -352,6 +352,26 @@ def test_two_machines_that_post_for_ever_end_in_one_failed_timer(start, timer_cl
     assert "more than 10 events" in alert.last_error
 
 
+@pytest.mark.once
+def test_results_do_not_count_as_an_endless_loop(start, timer_clock, monkeypatch):
+    monkeypatch.setattr("statichart_timers.contrib.statemachine._invocations.messages.MOST_HOPS", 5)
+
+    class Pages(StateChart):
+        reading = State(initial=True, invoke=work)
+        ended = State(final=True)
+
+        done_invoke_reading = reading.to.itself(cond="has_more") | reading.to(ended)
+
+        def has_more(self, data):
+            return data
+
+    ANSWERS[:] = [True] * 20 + [False]
+    row = start(Pages)
+    timer_clock.advance("1s")
+    row.refresh_from_db()
+    assert (row.active_states, ANSWERS) == ({"ended"}, [])
+
+
 def test_a_session_cannot_invoke(db, settings):
     backend = {"BACKEND": "statichart_timers.deliveries.SessionDelivery"}
     settings.STATICHART_TIMERS = {"DELIVERIES": {"sessions": backend}}

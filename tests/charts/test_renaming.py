@@ -69,7 +69,7 @@ def test_a_stored_inline_child_goes_on_in_python_whatever_it_said(start):
         </scxml>"""
     start(f'<state id="s"><invoke><content>{child}</content></invoke></state>')
     ChildChart.objects.update(chart_source=child.replace("python", "ecmascript"))
-    migration = "statichart_timers.contrib.statemachine.migrations.0002_inline_datamodels"
+    migration = "statichart_timers.contrib.statemachine.migrations.0002_calls_and_datamodels"
     import_module(migration).say_python(apps, SimpleNamespace(connection=connection))
     (row := ChildChart.objects.get()).send("go")
     assert row.datamodel == {"n": 2}

@@ -28,7 +28,9 @@ PUBLIC = {
     ".contrib.fsm": "TimedFSM",
     ".contrib.opentelemetry": "TracedModelDelivery TracingMixin trace_context",
     ".contrib.prometheus": "TimerCollector",
-    ".contrib.statemachine": "ChartError ChartModel ChartQuerySet ChartSession ChartStep Child",
+    ".contrib.statemachine": (
+        "ChartError ChartModel ChartQuerySet ChartSession ChartStep Child Each Undo"
+    ),
     ".contrib.statemachine.apps": "TimerChartsConfig",
     ".contrib.statemachine.models": "",
     ".contrib.tenants": "",

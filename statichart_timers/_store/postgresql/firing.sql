@@ -124,6 +124,7 @@ DECLARE
     v_paused text[] := statichart_timers_paused();
     free record;
     ids bigint[];
+    is_durable boolean;
     unused text;
 BEGIN
     IF p_delivery = ANY (v_paused) THEN RETURN; END IF;
@@ -145,7 +146,8 @@ BEGIN
                 in_batch = false, wait_until = NULL
             WHERE id = (
                 SELECT id FROM statichart_timers_timerjob
-                WHERE id = free.head_id AND xmin = free.head_xmin FOR NO KEY UPDATE SKIP LOCKED);
+                WHERE id = free.head_id AND xmin = free.head_xmin FOR NO KEY UPDATE SKIP LOCKED)
+            RETURNING extras ? 'durable' INTO is_durable;
             EXIT WHEN FOUND;
         EXCEPTION WHEN unique_violation THEN
             NULL;  -- another worker has just claimed another timer of this scope
@@ -166,7 +168,7 @@ BEGIN
     unused := set_config('statichart_timers.claimed_ids', ids::text, false);
     IF p_limit IS NOT NULL THEN
         PERFORM statichart_timers_note_starts(p_delivery, p_limit, cardinality(ids), v_now);
-    ELSIF NOT p_in_outer_transaction THEN
+    ELSIF NOT p_in_outer_transaction AND is_durable IS NOT true THEN
         -- Do not wait for the disk. If a crash loses the claim, it is made again.
         unused := set_config('synchronous_commit', 'off', true);
     END IF;

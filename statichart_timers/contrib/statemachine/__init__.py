@@ -15,8 +15,19 @@ except ImportError as error:
 
 from ._errors import ChartError
 from ._invocations.child import Child
+from ._invocations.each import Each
+from ._invocations.undo import Undo
 
-__all__ = ["ChartError", "ChartModel", "ChartQuerySet", "ChartSession", "ChartStep", "Child"]
+__all__ = [
+    "ChartError",
+    "ChartModel",
+    "ChartQuerySet",
+    "ChartSession",
+    "ChartStep",
+    "Child",
+    "Each",
+    "Undo",
+]
 
 # This package can be an installed app, which Django imports before it can load models.
 _LAZY = {

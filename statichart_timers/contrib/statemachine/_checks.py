@@ -9,15 +9,13 @@ from django.core.checks import CheckMessage, Error, Warning
 from statemachine import StateChart
 from statemachine.exceptions import InvalidDefinition
 
-from statichart_timers import TimerFunction
-
 from ._errors import ChartError
 from ._interpreter.callbacks import groups_of
 from ._interpreter.chart import Chart
 from ._interpreter.machine import Machine
 from ._interpreter.run import Run
-from ._invocations.child import Child
 from ._invocations.family import no_such_entry
+from ._invocations.invocable import INVOCABLE, check_invocable
 from ._invocations.posted import deferred_names
 from ._readers import read_chart
 from ._storage.history import kept_for
@@ -99,8 +97,8 @@ def _check_chart(
 
 
 def _check_entries(model: Any, chart: Chart) -> None:
-    for name in {each.entry for state in chart.states.values() for each in state.invokes} - {None}:
-        if isinstance(entry := model.chart_invokes.get(name), Child):
-            entry._model_class()
-        elif not isinstance(entry, TimerFunction):
-            raise ChartError(no_such_entry(model, name))
+    for invoke in (each for state in chart.states.values() for each in state.invokes):
+        what = model.chart_invokes.get(invoke.entry) if invoke.entry else invoke.what
+        if invoke.entry and not isinstance(what, INVOCABLE):
+            raise ChartError(no_such_entry(model, invoke.entry))
+        check_invocable(what, chart)

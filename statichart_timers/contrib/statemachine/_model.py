@@ -13,7 +13,7 @@ from django.db.models.signals import class_prepared, post_delete, post_save, pre
 from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
 
-from statichart_timers import Discarded, Event, Retry, Snooze, TimerFunction
+from statichart_timers import Discarded, Event, Retry, Snooze
 from statichart_timers.models import TimerHost
 
 from .._internals import handlers_of, renaming
@@ -21,8 +21,8 @@ from . import _checks
 from ._enums import ActiveStates, event_name
 from ._errors import ChartError, EndlessChart, Snoozed, UnhandledFailure
 from ._invocations import deleting, failed, messages
-from ._invocations.child import Child
 from ._invocations.family import Birth
+from ._invocations.invocable import Invocable
 from ._queryset import ChartQuerySet
 from ._readers import ChartSource, read_chart
 from ._step import Step, running_step, take_step
@@ -40,7 +40,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     chart: ClassVar[ChartSource | None] = None
     chart_trusted: ClassVar[bool] = False
     #: What an SCXML chart may name in `<invoke type="python" src="...">`.
-    chart_invokes: ClassVar[Mapping[str, TimerFunction[Any] | Child]] = {}
+    chart_invokes: ClassVar[Mapping[str, Invocable]] = {}
     #: The posted events that are kept until a state takes them.
     chart_defer: ClassVar[Collection[str | Enum]] = ()
     #: How long to keep the steps that `chart_steps()` lists, such as "90d".
@@ -90,6 +90,14 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         self._this_row(database).update(**{f.attname: f.pre_save(self, False) for f in fields})
 
     save_base.alters_data = True  # type: ignore[attr-defined]
+
+    def delete(self, using: Any = None, *args: Any, **options: Any) -> Any:
+        """Lock the row first, so that no step adds a child after Django has listed them."""
+        database = using or router.db_for_write(type(self), instance=self)
+        with transaction.atomic(database):
+            if self._chart_may_invoke() and not running_step(self, database):
+                vars(self).update(self._locked_row(database).values(*Columns._fields).first() or {})
+            return super().delete(using, *args, **options)
 
     def get_chart(self) -> ChartSource | None:
         """Override it for a chart per row."""
@@ -299,6 +307,7 @@ def _on_class_prepared(sender: type[models.Model], **_: Any) -> None:
     """For each model by itself: a receiver for all would slow down the deletion of every other."""
     if issubclass(sender, ChartModel):
         pre_delete.connect(deleting.end_family, sender=sender)
+        post_delete.connect(deleting.delete_latecomers, sender=sender)
         post_delete.connect(history.forget, sender=sender)
 
 

@@ -68,7 +68,7 @@ def take_step(
                 run.interpreter.bind_new_data()
             else:
                 cause, machine.sends = "start", take_over(timers, scope)
-                machine.parent, given = birth or (None, {})
+                machine.parent, given, machine.left = birth or (None, {}, {})
                 run.construct(caller_context, given, {})
                 variables.note_names()
             result = action(step)
@@ -80,6 +80,8 @@ def take_step(
             return result
 
         offer_again(run)
+        if machine.status == "done" != before.chart_status:
+            family.end()
         variables.store(stored)
         after = stored.columns()
         carry_out(timers, scope, family.effects, row.timer_delivery)

@@ -5,7 +5,7 @@ __all__ = ["TimerChartsConfig"]
 
 
 class TimerChartsConfig(AppConfig):
-    """Holds the tables of a chart's history, and of the children that SCXML charts invoke."""
+    """Holds the tables of a chart's history, its calls, and the children of SCXML charts."""
 
     name = "statichart_timers.contrib.statemachine"
     label = "statichart_timers_charts"  # python-statemachine's own app is called "statemachine"

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from django.contrib.admin import AdminSite
+from django.db.models import Q
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.safestring import mark_safe
@@ -20,7 +21,7 @@ from ..._internals import (
 from .._errors import ChartError
 from .._interpreter.chart import State
 from .._invocations.family import Wait, waits_of
-from .._invocations.kinds import invocation_scope, split_invocation_scope
+from .._invocations.scopes import invocation_scope, split_invocation_scope
 from .._model import ChartModel
 from .._readers import read_chart
 from .._storage.history import steps_of
@@ -43,6 +44,8 @@ _KINDS_OF_WAIT = {
     "function": gettext_lazy("function"),
     "child": gettext_lazy("child"),
     "timeout": gettext_lazy("timeout"),
+    "each": gettext_lazy("each"),
+    "undo": gettext_lazy("undo"),
 }
 _CAUSES = {
     "start": gettext_lazy("when it started"),
@@ -126,7 +129,8 @@ def _family(
         return {"name": link.name, "url": link.url, "active": _names(link.row.chart_states.split())}
 
     def with_timer(wait: Wait) -> dict[str, object]:
-        jobs, _has_more = of_scope(timers.filter(scope=wait.scope, send_id=wait.send_id))
+        own = Q(scope=wait.scope) if wait.kind == "timeout" else scope_starts_with(wait.scope)
+        jobs, _has_more = of_scope(timers.filter(own, send_id=wait.send_id))
         return {
             "name": jobs and printable(jobs[0].event),
             "timer": jobs and timer_row(jobs[0], timer_site),

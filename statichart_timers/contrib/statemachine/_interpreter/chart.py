@@ -40,6 +40,8 @@ class Invoke:
     entry: str | None = None
     autoforward: bool = False
     finalize: Block = ()
+    #: What a chart class has given to `invoke=`.
+    what: Any = None
 
 
 @dataclass(eq=False, repr=False)

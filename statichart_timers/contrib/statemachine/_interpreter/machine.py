@@ -20,15 +20,18 @@ class Invocation:
     state: str
     #: Which of the state's invocations it is.
     position: int
-    kind: Literal["function", "child", "timeout"] = "function"
-    #: The function's name, or the child's scope.
+    kind: Literal["function", "child", "timeout", "each", "undo"] = "function"
+    #: The function's name, or the child's scope. An `Each` of children has neither.
     target: str = ""
     #: Its state was left, and what its child sent before that is still to be read.
     is_left: bool = False
+    #: Its place among the machine's invocations, and the first place that an `Undo` goes back to.
+    turn: int = 0
+    since: int = 0
 
     @property
     def send_id(self) -> str:
-        """Of the timer of a function or a timeout."""
+        """Of its timers."""
         return f"_invoke.{self.visit}"
 
 
@@ -40,6 +43,8 @@ class Parent:
     visit: str
     #: How many ancestors the child has.
     depth: int
+    #: Which item of an `Each` the child is, if any.
+    item: int = -1
 
 
 @dataclass
@@ -62,6 +67,14 @@ class Machine:
     invocations: list[Invocation] = field(default_factory=list)
     #: The send ids of the posted events that wait for a state to take them.
     kept: list[str] = field(default_factory=list)
+    #: The `turn` of its next invocation, and what that was at the latest entry into each state.
+    turn: int = 1
+    entered: dict[str, int] = field(default_factory=dict)
+    #: The invocations that had a function under way when they were stopped: the `turn` of each,
+    #: by the start of its timers' scopes, without the tenant.
+    left: dict[str, int] = field(default_factory=dict)
+    #: Whether the table of calls may hold some of its own.
+    has_calls: bool = False
 
     def invocation(self, visit: str | None) -> Invocation | None:
         return next((each for each in self.invocations if each.visit == visit), None)
@@ -152,6 +165,8 @@ class Start(NamedTuple):
 
 class Stop(NamedTuple):
     invocation: Invocation
+    #: Its result or failure, if that is why. The results of an `Each` are filled in now.
+    answer: Event | None = None
 
 
 class Done(NamedTuple):

@@ -116,6 +116,7 @@ class Interpreter:
     def interpret(self, initial: Transition, event: Event, given: Mapping[str, Any]) -> None:
         """Start the machine. `given` is what a parent has for the top-level `<data>` items."""
         self.machine.status = "active"
+        self._note_entries([self.chart.root.id])
         with self._processing():
             for item in self.chart.data:
                 if self.chart.is_late_binding and item.state:
@@ -227,7 +228,7 @@ class Interpreter:
             if sender not in self.machine.invocations:
                 return  # a transition without an event has just left its state
             if event.is_last:
-                self.cancel_invoke(sender)
+                self.cancel_invoke(sender, event)
             if source := self._declaration(sender):
                 self.execute_content(source.finalize)
         for invocation in self.machine.invocations:
@@ -296,6 +297,11 @@ class Interpreter:
             [state.id for state in each] for each in (leaving, entry.states_to_enter)
         )
         self.taken.append(Microstep(event, exited, entered))
+        self._note_entries(entered)
+
+    def _note_entries(self, ids: Sequence[str]) -> None:
+        if self.chart.has_invocations:  # for `Undo(since=)`, which a later deploy may add
+            self.machine.entered.update(dict.fromkeys(ids, self.machine.turn))
 
     def _record_history(self, leaving: Collection[State]) -> None:
         for state in leaving:
@@ -449,9 +455,9 @@ class Interpreter:
         else:
             self.machine.invocations.append(invocation)
 
-    def cancel_invoke(self, invocation: Invocation) -> None:
+    def cancel_invoke(self, invocation: Invocation, answer: Event | None = None) -> None:
         self.machine.invocations.remove(invocation)
-        self._outside.perform(Stop(invocation))
+        self._outside.perform(Stop(invocation, answer))
 
     def _cancel_invocations(self, step: Microstep) -> None:
         """It follows the microstep, since one that an error undoes keeps its invocations."""

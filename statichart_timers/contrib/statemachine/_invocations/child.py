@@ -5,7 +5,7 @@ from django.apps import apps
 
 from .._errors import ChartError
 
-_Fields = Mapping[str, Any] | Callable[[Any], Mapping[str, Any]]
+_Fields = Mapping[str, Any] | Callable[..., Mapping[str, Any]]
 
 
 class Child:
@@ -15,6 +15,7 @@ class Child:
 
     `model` is the class or its label. `fields` are those of the new row, or a function of the
     parent's row that returns them. The child's final state is the parent's `done.invoke`.
+    In an `Each`, that function gets `(row, item)`.
     """
 
     def __init__(self, model: type | str, *, fields: _Fields | None = None) -> None:
@@ -41,6 +42,6 @@ class Child:
             raise ChartError(f"{self!r} must name a concrete ChartModel.")
         return model
 
-    def _new_row(self, parent: object) -> Any:
-        fields = self._fields(parent) if callable(self._fields) else self._fields
+    def _new_row(self, parent: object, *item: object) -> Any:
+        fields = self._fields(parent, *item) if callable(self._fields) else self._fields
         return self._model_class()(**fields)

@@ -8,7 +8,7 @@ from statichart_timers import Discarded, current_timer
 
 from ..._internals import DatabaseNow, LateCancel, manager_for, scope_starts_with
 from .._errors import UnhandledFailure
-from .kinds import invocation_scope
+from .scopes import invocation_scope
 
 _IS_A_CALL = Q(extras__isnull=True) | ~Q(extras__has_key="failure")
 

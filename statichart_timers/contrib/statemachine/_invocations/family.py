@@ -3,22 +3,24 @@
 A parent locks its children. A child only ever posts to its parent, so no lock is taken upwards.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from django.apps import apps
+from django.db import transaction
 
 from statichart_timers import Failure, InvalidTimer, SendDelayed, TimerFunction
-from statichart_timers.models import HostTimers
 
-from ..._internals import manager_for, row_of, tenancy
+from ..._internals import find_function_or_none, manager_for, row_of, tenancy
 from .._errors import CannotInvoke, ChartError, EndlessChart
+from .._interpreter.chart import Chart
 from .._interpreter.machine import (
     Document,
     Done,
     Effect,
     Entry,
+    Event,
     Invocation,
     Machine,
     Parent,
@@ -27,12 +29,18 @@ from .._interpreter.machine import (
     Stop,
     Timeout,
 )
+from .._readers import read_chart
+from .._storage import calls
 from .._storage.chart_data import read_data
 from .._storage.timers import Timers
 from ..apps import TimerChartsConfig
+from . import functions, undoing
 from .child import Child
-from .kinds import invocation_scope
+from .each import Each
+from .invocable import INVOCABLE, can_undo, check_invocable
 from .messages import DONE, FAILED, RELAYED, Route, message_data, post
+from .scopes import invocation_scope, unfinished_under
+from .undo import Undo
 
 MOST_ANCESTORS = 16
 
@@ -43,6 +51,8 @@ class Birth(NamedTuple):
     parent: Parent
     #: The values of its `<data>` items, from `namelist` and `<param>`.
     values: Mapping[str, Any]
+    #: What the parent has left running, which the child's functions wait for too.
+    left: dict[str, int]
 
 
 class Family(Timers):
@@ -63,8 +73,8 @@ class Family(Timers):
                 pass  # a callback has deleted the row
             case Start():
                 self._start(effect)
-            case Stop(invocation):
-                self.stop(invocation)
+            case Stop(invocation, answer):
+                self.stop(invocation, answer)
             case Done(result):
                 self._report(DONE, {"data": result})
             case Send(target=str(), delay_ms=0):
@@ -90,11 +100,18 @@ class Family(Timers):
         what, invocation = start.what, start.invocation
         if isinstance(what, Entry):
             owner = self.row._chart_owner_row()
-            if not isinstance(entry := owner.chart_invokes.get(what.name), TimerFunction | Child):
+            if not isinstance(entry := owner.chart_invokes.get(what.name), INVOCABLE):
                 raise CannotInvoke(no_such_entry(type(owner), what.name))
             what = entry
+        machine = self.machine
+        invocation.turn, machine.turn = machine.turn, machine.turn + 1
+        self._forget_finished()
         if isinstance(what, TimerFunction):
             self._start_function(invocation, what, start.values or start.content)
+        elif isinstance(what, Each):
+            self._start_each(invocation, what, start.values)
+        elif isinstance(what, Undo):
+            self._start_undo(invocation, what)
         elif isinstance(what, Timeout):
             self._start_timeout(invocation, what)
         elif isinstance(what, Document):
@@ -107,19 +124,45 @@ class Family(Timers):
         self, invocation: Invocation, function: TimerFunction[Any], data: Any
     ) -> None:
         invocation.kind, invocation.target = "function", function.name
-        scope = invocation_scope(self.scope, invocation.visit)
+        self._call(invocation, function, [(invocation_scope(self.scope, invocation.visit), data)])
+
+    def _call(
+        self, invocation: Invocation, function: TimerFunction[Any], each: Iterable[tuple[str, Any]]
+    ) -> None:
+        name, send_id, context = function.name, invocation.send_id, self.caller_context
         try:
-            HostTimers(scope, self.timers, function.delivery)._arm_kind(
-                "invocation",
-                function.name,
-                invocation.send_id,
-                function=function,
-                after="0s",
-                data=data,
-                caller_context=self.caller_context,
-            )
+            functions.set_timers(self.timers, "invocation", name, function, send_id, each, context)
         except InvalidTimer as error:
-            raise ChartError(f"{self.scope!r} cannot invoke {function.name!r}: {error}") from None
+            raise ChartError(f"{self.scope!r} cannot invoke {name!r}: {error}") from None
+
+    def _start_each(self, invocation: Invocation, each: Each, values: Mapping[str, Any]) -> None:
+        check_invocable(each, self._chart())
+        what, visit, owner = each._what, invocation.visit, self.row._chart_owner_row()
+        items = each._items(owner)
+        invocation.kind, invocation.target = "each", "" if isinstance(what, Child) else what.name
+        if not items:
+            route = Route(visit=visit, is_last=True)
+            post(self.row, DONE, route, (), {"data": None}, self.caller_context)
+        elif isinstance(what, Child):
+            # The chart may take an error in the `fields` of one, and then none must be left.
+            with transaction.atomic(self.row._state.db), transaction.atomic(self.timers.db):
+                (stored := self._calls()).expect(visit, len(items))
+                for number, item in enumerate(items):
+                    child = self._save_child(invocation, what._new_row(owner, item), values, number)
+                    stored.add_child(visit, number, child)
+        else:
+            self._calls().expect(visit, len(items))
+            scopes = (invocation_scope(self.scope, visit, number) for number in range(len(items)))
+            self._call(invocation, what, zip(scopes, items, strict=True))
+
+    def _start_undo(self, invocation: Invocation, undo: Undo) -> None:
+        check_invocable(undo, self._chart())
+        invocation.kind = "undo"
+        if since := undo._since_id:
+            # Without the root's entry, the machine is older than its notes, and so is that entry.
+            never = invocation.turn if "" in self.machine.entered else 0
+            invocation.since = self.machine.entered.get(since, never)
+        undoing.start_undoing(self.timers, self.row, invocation, self.caller_context)
 
     def _start_timeout(self, invocation: Invocation, timeout: Timeout) -> None:
         invocation.kind = "timeout"
@@ -132,7 +175,12 @@ class Family(Timers):
         )
 
     def _start_child(self, invocation: Invocation, child: Any, values: Mapping[str, Any]) -> None:
-        """Save the new row, which takes its first step."""
+        invocation.kind, invocation.target = "child", self._save_child(invocation, child, values)
+
+    def _save_child(
+        self, invocation: Invocation, child: Any, values: Mapping[str, Any], item: int = -1
+    ) -> str:
+        """Save the new row, which takes its first step, and return its scope."""
         depth = self.machine.parent.depth + 1 if self.machine.parent else 1
         if depth > MOST_ANCESTORS:
             raise EndlessChart(
@@ -144,21 +192,80 @@ class Family(Timers):
                 f"{self.scope!r} and its child, a {child._meta.label}, must be in one schema. "
                 "Put both apps in TENANT_APPS, or both in SHARED_APPS alone."
             )
-        parent = Parent(self.scope.removeprefix(self._tenant), invocation.visit, depth)
-        child._chart_birth = Birth(parent, values)
+        parent = Parent(self.scope.removeprefix(self._tenant), invocation.visit, depth, item)
+        child._chart_birth = Birth(parent, values, dict(self.machine.left))
         child.save(using=self.row._state.db, force_insert=True, caller_context=self.caller_context)
         if child.pk is None:
             raise ChartError(f"The child of {self.scope!r} deleted itself in its first step.")
-        invocation.kind, invocation.target = "child", child.timer_scope.removeprefix(self._tenant)
+        return str(child.timer_scope).removeprefix(self._tenant)
 
-    def stop(self, invocation: Invocation) -> None:
+    def stop(self, invocation: Invocation, answer: Event | None = None) -> None:
         """Cancel it if it still runs. Whatever it has posted is dropped on arrival."""
-        if invocation.kind == "function":
-            self.timers.cancel(invocation_scope(self.scope, invocation.visit), invocation.send_id)
-        elif invocation.kind == "timeout":
+        kind, visit = invocation.kind, invocation.visit
+        if kind == "timeout":
             self.timers.cancel(self.scope, invocation.send_id)
-        elif child := self.relative(invocation.target):
-            child._chart_end_invocation(invocation.visit, self.caller_context)
+            return
+        if kind == "child":
+            self._stop_child(invocation.target, visit)
+            return
+        function = find_function_or_none(invocation.target) if invocation.target else None
+        has_undo = bool(function and function._undo) and calls.are_kept()
+        self.machine.has_calls |= has_undo or kind == "each"
+        if answer and answer.name.startswith(DONE):
+            if kind == "each":
+                answer.kwargs = {"data": self._calls().take_results(visit)}
+        elif kind == "each" and not invocation.target:
+            for child in self._calls().running_children(visit):
+                self._stop_child(child, visit)
+        else:
+            self._stop_functions(invocation, may_run_on=has_undo or kind == "undo")
+
+    def end(self) -> None:
+        """The machine is over, and its invocations are stopped."""
+        if self.machine.has_calls:
+            self._forget_finished()
+            own = invocation_scope(self.scope.removeprefix(self._tenant), "")
+            running = [each for each in self.machine.left if each.startswith(own)]
+            undoing.forget_calls(self.timers, self.row, running)
+        self.machine.has_calls, self.machine.entered = False, {}
+
+    def _stop_functions(self, invocation: Invocation, *, may_run_on: bool) -> None:
+        scope = invocation_scope(self.scope, invocation.visit)
+        is_active = self.machine.status == "active"
+        if may_run_on and is_active and can_undo(self._chart(), self.row._chart_owner_row()):
+            functions.cancel_unstarted(self.timers, scope)
+        elif invocation.kind == "function":
+            self.timers.cancel(scope, invocation.send_id)
+        else:
+            self.timers.filter(unfinished_under([scope])).cancel_pending()
+        self._note_if_unfinished(scope, invocation.turn)
+
+    def _stop_child(self, stored_scope: str, visit: str) -> None:
+        """What a child leaves running is not to be overtaken either."""
+        if (child := self.relative(stored_scope)) is None:
+            return
+        was_active = child.chart_status == "active"
+        child._chart_end_invocation(visit, self.caller_context)
+        if was_active and (child := self.relative(stored_scope)) is None:  # it went with its state
+            self._note_if_unfinished(invocation_scope(self._tenant + stored_scope, ""), 0)
+        else:
+            left = read_data(stored_scope, child.chart_data).machine.left
+            self.machine.left = left | self.machine.left
+
+    def _note_if_unfinished(self, scope: str, turn: int) -> None:
+        if functions.has_unfinished(self.timers, scope):
+            self.machine.left[scope.removeprefix(self._tenant)] = turn
+
+    def _forget_finished(self) -> None:
+        left, self.machine.left = self.machine.left, {}
+        for scope, turn in left.items():
+            self._note_if_unfinished(self._tenant + scope, turn)
+
+    def _calls(self) -> calls.Calls:
+        return calls.Calls(self.scope, self.timers.db)
+
+    def _chart(self) -> Chart:
+        return read_chart(self.row.get_chart(), self.row.chart_trusted)
 
     # Writing.
 
@@ -167,6 +274,11 @@ class Family(Timers):
 
     def _report(self, event: str, kwargs: dict[str, Any]) -> None:
         if (link := self.machine.parent) and (parent := self.relative(link.scope)):
+            if event == DONE and link.item >= 0:
+                stored = calls.Calls(parent.timer_scope, self.timers.db)
+                stored.end_child(link.visit, link.item, kwargs["data"])
+                if not stored.count_down(link.visit):
+                    return
             route = Route(visit=link.visit, is_last=True, origin=f"#_scxml_{self.scope}")
             try:
                 post(parent, event, route, (), kwargs, self.caller_context)
@@ -220,14 +332,14 @@ class Family(Timers):
 def no_such_entry(model: Any, name: object) -> str:
     return (
         f'<invoke type="python"> names {name!r}, and {model.__name__}.chart_invokes has no timer '
-        f"function or Child of that name. It has {sorted(model.chart_invokes)}."
+        f"function, Child, Each or Undo of that name. It has {sorted(model.chart_invokes)}."
     )
 
 
 class Wait(NamedTuple):
     """One thing that a row waits for."""
 
-    #: `"function"`, `"child"`, `"timeout"`, or `"parent"` for the row that waits for this one.
+    #: That of the invocation, or `"parent"` for the row that waits for this one.
     kind: str
     #: The state that invoked it. It is empty for the parent.
     state: str
@@ -246,6 +358,6 @@ def waits_of(row: Any) -> list[Wait]:
         if each.kind == "child":
             waits.append(Wait("child", each.state, tenant + each.target))
         else:
-            where = invocation_scope(scope, each.visit) if each.kind == "function" else scope
+            where = scope if each.kind == "timeout" else invocation_scope(scope, each.visit)
             waits.append(Wait(each.kind, each.state, where, each.send_id))
     return waits

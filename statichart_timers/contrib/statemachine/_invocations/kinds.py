@@ -1,47 +1,103 @@
-"""The two kinds of timer that machines add: a message, and an invoked function.
+"""The kinds of timer that deliver a message to a machine, and that call its functions."""
 
-An invoked function has a scope of its own, `shop.order:42#<visit>`, so that it holds up none of
-the row's timers. That starts as the row's does, so a renamed model or tenant takes it along.
-"""
-
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from statichart_timers import (
     Delivered,
     Discarded,
-    Event,
     Failure,
     InvalidTimer,
     SendDelayed,
     Snooze,
+    TimerFunction,
     current_timer,
     fired_event,
 )
-from statichart_timers.models import TimerHost
+from statichart_timers.models import TimerHost, TimerJob
 
 from ..._internals import (
     Call,
     FunctionKind,
     HandlerKind,
     find_function,
+    find_function_or_none,
     logger,
     refusal,
     register_kind,
     row_of,
+    tenancy,
 )
+from .._storage import calls
 from .._storage.chart_data import read_data
+from .functions import may_have_had_effect, note_beginning, wait_for_attempts
 from .messages import DONE, FAILED, Route, post
+from .scopes import invocation_scope, number_in, split_invocation_scope
+
+Answer = Delivered | Discarded | Snooze
 
 
-def invocation_scope(row_scope: str, visit: str) -> str:
-    return f"{row_scope}#{visit}"
+class Invoked:
+    """One timer of an invocation, with its row and its machine as they are now."""
 
+    def __init__(self, scope: str, effect: SendDelayed, database: str) -> None:
+        self.row_scope, self.visit = split_invocation_scope(scope)
+        self.number, self.job = number_in(scope), current_timer()
+        self.event = fired_event(self.row_scope, effect)
+        self.timers = TimerJob.objects.db_manager(database)
+        row: Any = row_of(self.row_scope, database, TimerHost).first()
+        self.row, self.refusal = row, refusal(row)
+        self.machine = read_data(self.row_scope, "" if self.refusal else row.chart_data).machine
+        #: `None` once its state was left.
+        self.invocation = self.machine.invocation(self.visit)
+        self._tenant = tenancy.current.prefix_in(scope)
 
-def split_invocation_scope(scope: str) -> tuple[str, str]:
-    """The row's scope and the visit."""
-    row_scope, _, visit = scope.rpartition("#")
-    return row_scope, visit
+    @property
+    def calls(self) -> calls.Calls:
+        return calls.Calls(self.row_scope, self.timers.db)
+
+    @property
+    def left(self) -> list[str]:
+        return [self._tenant + each for each in self.machine.left]
+
+    @property
+    def turn(self) -> int | None:
+        """`None` if the machine has forgotten it."""
+        own = invocation_scope(self.row_scope, self.visit).removeprefix(self._tenant)
+        return self.invocation.turn if self.invocation else self.machine.left.get(own)
+
+    def hindrance(self, *, outlives_state: bool) -> Answer | None:
+        """Why its function is not to be called now."""
+        if self.refusal:
+            return self.refusal
+        if self.invocation:
+            return wait_for_attempts(self.timers, self.left)
+        is_open = self.turn is not None and self.job and may_have_had_effect(self.job)
+        return None if outlives_state and is_open else Discarded("superseded")
+
+    def begin(self, *, outlives_state: bool) -> Any:
+        """Its function is about to be called. Return the row for that."""
+        if outlives_state and self.job and self.job._long_attempt:
+            note_beginning(self.timers, self.job)
+        row = self.row._chart_owner_row()
+        row._unlocked_pk = row.pk
+        return row
+
+    def finish(self, data: Any = None) -> None:
+        try:
+            self._post(DONE, {"data": data})
+        except InvalidTimer as error:  # it has run, and must not run again
+            logger.warning("The machine gets None as the result of %s: %s", self.job, error)
+            self._post(DONE, {"data": None})
+
+    def fail(self, failure: Failure) -> None:
+        self._post(FAILED, {"error": failure})
+
+    def _post(self, name: str, kwargs: dict[str, Any]) -> None:
+        if self.invocation:
+            route = Route(visit=self.visit, is_last=True)
+            post(self.row, name, route, (), kwargs, self.event.caller_context)
 
 
 @register_kind
@@ -63,25 +119,32 @@ class InvocationKind(FunctionKind):
 
     def deliver(
         self, scope: str, effect: SendDelayed, failure: Failure | None, database: str
-    ) -> Delivered | Discarded | Snooze:
+    ) -> Answer:
         if failure is None:
             return self.call_unlocked(scope, effect, database)
-        row_scope, visit = split_invocation_scope(scope)
-        row = row_of(row_scope, database, TimerHost).first()
-        if refused := _refusal(row, visit):
-            return refused
-        _fail(row, visit, fired_event(row_scope, effect), failure)
+        invoked = Invoked(scope, effect, database)
+        if _is_in_doubt(find_function_or_none(effect.event), failure):
+            invoked.timers.filter(scope=scope, state="failed").update(dismissed_at=None)
+        if not invoked.invocation:
+            return invoked.refusal or Discarded("superseded")
+        invoked.fail(failure)
         return Delivered()
 
-    def prepare(
-        self, scope: str, effect: SendDelayed, database: str
-    ) -> Call | Delivered | Discarded | Snooze:
-        row_scope, visit = split_invocation_scope(scope)
-        row, event = row_of(row_scope, database, TimerHost).first(), fired_event(row_scope, effect)
-        if refused := _refusal(row, visit):
-            return refused
-        function = partial(find_function(event.name), row._chart_owner_row(), event)  # type: ignore[union-attr]
-        return Call(function, then=partial(_post_outcome, row, visit, event, current_timer()))
+    def prepare(self, scope: str, effect: SendDelayed, database: str) -> Call | Answer:
+        invoked, function = Invoked(scope, effect, database), find_function_or_none(effect.event)
+        if hindrance := invoked.hindrance(outlives_state=not function or bool(function._undo)):
+            return hindrance
+        function = function or find_function(effect.event)  # which says why there is none
+        call = partial(function, invoked.begin(outlives_state=bool(function._undo)), invoked.event)
+        keep = partial(_keep_result, invoked, function)
+        return Call(call, then=partial(self.conclude, invoked, keep))
+
+    def conclude(self, invoked: Invoked, on_success: Any, returned: object) -> None:
+        if isinstance(returned, Discarded):  # the state must not wait for ever
+            attempts = invoked.job.attempts if invoked.job else 1
+            invoked.fail(Failure("Discarded", returned.status, attempts))
+        elif not isinstance(returned, Snooze):
+            on_success(None if isinstance(returned, Delivered) else returned)
 
     def has_failure_step(self, scope: str, event: str) -> bool:
         return True  # the machine is told
@@ -90,26 +153,28 @@ class InvocationKind(FunctionKind):
         return split_invocation_scope(scope)[0]
 
 
-def _refusal(row: Any, visit: str) -> Delivered | Discarded | Snooze | None:
-    if refused := refusal(row):
-        return refused
-    is_awaited = read_data(row.timer_scope, row.chart_data).machine.invocation(visit) is not None
-    return None if is_awaited else Discarded("superseded")
+def _keep_result(invoked: Invoked, function: TimerFunction[Any], result: Any) -> None:
+    visit, number = invoked.visit, invoked.number
+    if function._undo and invoked.job and calls.are_kept():
+        needs = {"undo": function._undo.name, "turn": invoked.turn, "data": invoked.job.payload}
+        invoked.calls.add(visit, number or 0, result, **needs)
+    elif number is not None:
+        invoked.calls.add(visit, number, result)
+    if number is None:
+        invoked.finish(result)
+    elif invoked.invocation and invoked.calls.count_down(visit):
+        invoked.finish()  # the step reads the results, which may be too many for a message
 
 
-def _post_outcome(row: Any, visit: str, event: Event, job: Any, returned: object) -> None:
-    if isinstance(returned, Discarded):  # the state must not wait for ever
-        _fail(row, visit, event, Failure("Discarded", returned.status, job.attempts if job else 1))
-    elif not isinstance(returned, Snooze):
-        route = Route(visit=visit, is_last=True)
-        data = None if isinstance(returned, Delivered) else returned
-        try:
-            post(row, DONE, route, (), {"data": data}, event.caller_context)
-        except InvalidTimer as error:  # it has run, and must not run again
-            logger.warning("The machine gets None as the result of %s: %s", job, error)
-            post(row, DONE, route, (), {"data": None}, event.caller_context)
+def _is_in_doubt(function: TimerFunction[Any] | None, failure: Failure) -> bool:
+    """It has an undo and has used up its attempts. Only a person can find out what it did."""
+    if not (function and function._undo):
+        return False
+    expected = function.retry.give_up_on if function.retry else ()
+    return not any(failure.error_type in _names_of(each) for each in expected)
 
 
-def _fail(row: Any, visit: str, event: Event, failure: Failure) -> None:
-    route = Route(visit=visit, is_last=True)
-    post(row, FAILED, route, (), {"error": failure}, event.caller_context)
+def _names_of(error: type[BaseException]) -> Iterator[str]:
+    yield error.__name__
+    for each in error.__subclasses__():
+        yield from _names_of(each)

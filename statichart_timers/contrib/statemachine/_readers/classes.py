@@ -22,6 +22,7 @@ from .._interpreter.content import python_delay
 from .._interpreter.machine import Start, Timeout
 from .._interpreter.run import StateView, instance_class
 from .._invocations.child import Child
+from .._invocations.invocable import INVOCABLE
 
 
 @lru_cache(maxsize=256)
@@ -97,10 +98,10 @@ def _invoke(cls: type[StateChart[Any]], state: State, func: Any) -> Invoke:
         what = Timeout(after, handler.on and str(event_name(handler.on, cls)))
     elif isinstance(handler, Child):
         handler._model_class()
-    elif not isinstance(handler, TimerFunction):
+    elif not isinstance(handler, INVOCABLE):
         raise not_storable(cls.name, state.id, handler)
     label = handler.name.rpartition(".")[2] if isinstance(handler, TimerFunction) else str(handler)
-    return Invoke(label, lambda _, invocation: Start(invocation, what))
+    return Invoke(label, lambda _, invocation: Start(invocation, what), what=what)
 
 
 def declare_class(chart: Chart) -> None:

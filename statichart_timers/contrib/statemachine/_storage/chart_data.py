@@ -27,6 +27,8 @@ HAS_NO_HISTORY = Q(
     chart_data__regex=r'^v[123]:\[\["dict","progress",\[[^]]*\],"history",\["dict"\]'
 )
 
+_WORK = ("turn", "entered", "left", "has_calls")
+
 #: Flattened values by name, for each object that holds some.
 Values = dict[str, dict[str, Any]]
 
@@ -90,6 +92,8 @@ class Stored:
             invocations = list(map(vars, machine.invocations))
             parent = machine.parent and vars(machine.parent)
             data["family"] = {"parent": parent, "invocations": invocations}
+        if machine.entered or machine.left or machine.has_calls or machine.invocations:
+            data["work"] = {name: getattr(machine, name) for name in _WORK}
         # No database takes a lone surrogate, and JSON reads its escape.
         text = self._dumps(data).decode("utf-8", "surrogatepass")
         text = _HEADER + text.encode("utf-8", "backslashreplace").decode()
@@ -146,6 +150,11 @@ def read_data(scope: str, chart_data: str) -> Stored:
             parent=None if family["parent"] is None else _record(Parent, family["parent"]),
             invocations=[_record(Invocation, each) for each in family["invocations"]],
         )
+        if "work" in data:
+            work = data["work"]
+            machine.turn = _of_type(int, work["turn"])
+            machine.has_calls = _of_type(bool, work["has_calls"])
+            machine.entered, machine.left = _turns(work["entered"]), _turns(work["left"])
         deleted, variables = _lists_of_names(data["deleted"]), _checked_values(data["variables"])
         return Stored(scope, machine, deleted, b64decode(encoded, validate=True), variables)
 
@@ -186,6 +195,10 @@ def _names(names: Any) -> list[str]:
 
 def _lists_of_names(lists: Any) -> dict[str, list[str]]:
     return {_of_type(str, key): _names(names) for key, names in lists.items()}
+
+
+def _turns(turns: Any) -> dict[str, int]:
+    return {_of_type(str, key): _of_type(int, turn) for key, turn in turns.items()}
 
 
 def _checked_values(variables: Any) -> Values:

@@ -65,6 +65,7 @@ class TracksEdits(models.Model):
 
     _as_stored: dict[str, Any] | None = None  # a snapshot of each loaded field
     _saves_machine = False  # only a step sets it
+    _unlocked_pk: Any = None  # it was given to an invoked function, and steps go on meanwhile
     _may_be_stale = False  # a query has run that may have changed the locked row
 
     class Meta:
@@ -108,19 +109,30 @@ class TracksEdits(models.Model):
             yield
 
     def _do_update(
-        self, base_qs: Any, using: Any, pk_val: Any, values: Any, *rest: Any, **options: Any
+        self,
+        base_qs: Any,
+        using: Any,
+        pk_val: Any,
+        values: Any,
+        update_fields: Any,
+        *rest: Any,
+        **options: Any,
     ) -> Any:
-        """A step has the row's lock, so what it has not changed need not be written."""
-        if self._saves_machine:
+        """Write only the edits: a step need not write more, and an invoked function must not."""
+        is_unlocked = self._unlocked_pk is not None and self._unlocked_pk == self.pk
+        if self._saves_machine or (is_unlocked and update_fields is None):
             stored = self._as_stored or {}
             values = [
                 (field, model, value)
                 for field, model, value in values
                 if field.attname not in stored or is_edited(field, stored[field.attname], value)
             ]
-            if queries.write(self, using, [(field, value) for field, _, value in values]):
-                return [()]  # one row was updated, and it returns no field
-        return super()._do_update(base_qs, using, pk_val, values, *rest, **options)
+        if self._saves_machine and queries.write(self, using, [(f, v) for f, _, v in values]):
+            return [()]  # one row was updated, and it returns no field
+        done = super()._do_update(base_qs, using, pk_val, values, update_fields, *rest, **options)
+        if is_unlocked and not done:  # Django would insert it, and its machine would start again
+            raise self.DoesNotExist(f"{self._meta.label} {self.pk!r} has been deleted.")
+        return done
 
     def _edits(self) -> dict[str, Any]:
         """The edited values, by the fields' attribute names."""

@@ -1,4 +1,4 @@
-"""Pruning stored steps, and keeping them in line with renames.
+"""Pruning stored steps, and keeping them and stored calls in line with renames.
 
 With django-tenants, the public schema and each tenant's may have a table of steps.
 """
@@ -13,9 +13,10 @@ from django.db.models.functions import Concat, Replace, Substr, Trim
 from django.utils import timezone
 
 from ..._internals import pruners, renaming, scope_starts_with, tenancy
+from ..models._stored_call import StoredCall
 from ..models._stored_step import StoredStep
 
-_Steps = QuerySet[StoredStep]
+_Steps = QuerySet[Any]
 _TEXT: "TextField[str, str]" = TextField()
 
 #: Seconds from the end of one round through the schemas to the start of the next.
@@ -60,6 +61,7 @@ def connect() -> None:
     if StepPruner not in pruners:
         pruners.append(StepPruner)
     renaming.scopes_moved.connect(_move_scopes)
+    renaming.model_renamed.connect(_move_children)
     renaming.event_renamed.connect(_rename_event)
     renaming.state_renamed.connect(_rename_state)
 
@@ -71,6 +73,13 @@ def _move_scopes(*, database: str, old: str, new: str, **_: Any) -> None:
             steps.update(scope=Concat(Value(as_stored(new)), rest, output_field=_TEXT))
 
     _change(database, [old], move)
+    _change(database, [old], move, StoredCall)
+
+
+def _move_children(*, database: str, old: str, new: str, **_: Any) -> None:
+    if _has_table(database, StoredCall):
+        moved = Concat(Value(new), Substr("child", len(old) + 1), output_field=_TEXT)
+        StoredCall.objects.using(database).filter(child__startswith=old).update(child=moved)
 
 
 def _rename_event(*, database: str, starts: Iterable[str], old: str, new: str, **_: Any) -> None:
@@ -89,7 +98,10 @@ def _rename_state(*, database: str, starts: Iterable[str], old: str, new: str, *
 
 
 def _change(
-    database: str, starts: Iterable[str], change: Callable[[_Steps, Callable[[str], str]], object]
+    database: str,
+    starts: Iterable[str],
+    change: Callable[[_Steps, Callable[[str], str]], object],
+    model: Any = StoredStep,
 ) -> None:
     """Call `change` for each table, with the steps whose scopes start so.
 
@@ -99,11 +111,11 @@ def _change(
         for prefix in {"", tenancy.current.prefix_in(start)}:
             as_stored = tenancy.current.without_prefix if prefix else str
             with tenancy.current.entered(prefix, database):
-                if _has_table(database):
-                    steps = StoredStep.objects.using(database)
+                if _has_table(database, model):
+                    steps = model.objects.using(database)
                     change(steps.filter(scope_starts_with(as_stored(start))), as_stored)
 
 
-def _has_table(database: str) -> bool:
+def _has_table(database: str, model: Any = StoredStep) -> bool:
     """In the current schema itself. A project's migration may run before ours."""
-    return StoredStep._meta.db_table in connections[database].introspection.table_names()
+    return model._meta.db_table in connections[database].introspection.table_names()

@@ -1,10 +1,12 @@
-"""What `reencrypt` does to the variables of machines."""
+"""What `reencrypt` does to the variables of machines, and to what is kept of their calls."""
 
 from typing import Any
 
 from django.db import connections, router, transaction
 
-from ..._internals import in_chunks, logger, tenancy
+from statichart_timers import CorruptPayload
+
+from ..._internals import config, envelope, in_chunks, logger, tenancy
 from .._errors import ChartError
 from .chart_data import read_data
 
@@ -18,6 +20,25 @@ def reencrypt_rows(model: Any, timers_database: str, newest: bytes) -> None:
             with tenancy.current.entered(prefix, database):
                 if model._meta.db_table in connections[database].introspection.table_names():
                     _reencrypt(model._base_manager.using(database), newest)
+
+
+def reencrypt_calls(model: Any, database: str, newest: bytes) -> None:
+    for prefix in tenancy.current.prefixes(model):
+        with tenancy.current.entered(prefix, database):
+            if model._meta.db_table in connections[database].introspection.table_names():
+                for column in "data", "result":
+                    _repack(model.objects.using(database).exclude(**{column: None}), column)
+
+
+def _repack(calls: Any, column: str) -> None:
+    codec = config().codec
+    for chunk in in_chunks(calls.values_list("pk", column, named=True)):
+        for pk, packed in chunk:
+            try:
+                afresh = envelope.pack(*envelope.unpack(bytes(packed), codec), codec)
+                calls.filter(pk=pk).update(**{column: afresh})
+            except CorruptPayload as error:
+                logger.error("The %s of call %d was left as it is. %s", column, pk, error)
 
 
 def _reencrypt(rows: Any, newest: bytes) -> None:

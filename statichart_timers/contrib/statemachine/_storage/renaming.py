@@ -64,6 +64,7 @@ def rename_relatives(scope: str, chart_data: str, old: str, new: str) -> str:
     for invocation in stored.machine.invocations:
         if invocation.kind == "child":
             invocation.target = moved(invocation.target)
+    stored.machine.left = {moved(scope): turn for scope, turn in stored.machine.left.items()}
     tenant = tenancy.current.prefix()
     stored.set_variables(_readdressed(stored.variables, tenant + old, tenant + new))
     return stored.columns().chart_data
@@ -149,7 +150,9 @@ def rename_state(
         is_ours = invocation.id == f"{old}.{invocation.visit}"
         if is_ours and invocation.visit not in repr(stored.variables):
             invocation.id = f"{new}.{invocation.visit}"
-    if invoked or old in in_history:
+    if invoked or old in in_history or old in machine.entered:
+        by_turn = sorted(machine.entered.items(), key=lambda entry: entry[1])
+        machine.entered = {renamed(key): turn for key, turn in by_turn}
         machine.history = {
             renamed(key): [renamed(each) for each in ids] for key, ids in machine.history.items()
         }
