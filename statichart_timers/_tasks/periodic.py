@@ -139,7 +139,7 @@ def periodic(
 ) -> Callable[[Callable[[], object]], PeriodicJob]:
     """Run a function with no arguments by a `cron` expression in `tz`, or `every` so often.
 
-        @periodic(cron="0 3 * * *", tz="Europe/Paris")
+        @periodic(cron="@daily", tz="Europe/Paris")
         def clean_up(): ...
 
     An installed app's `models`, `timers` or `tasks` module has to define or import it. After an

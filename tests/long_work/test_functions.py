@@ -63,10 +63,8 @@ def test_a_save_that_would_undo_anothers_write_is_refused_and_retried(clock, upl
     count.arm(upload, after="0s")
     first, second = clock.advance("1m")
     assert "would put back the old pings of uploads.Upload" in first.last_error
-    assert (second.state, Upload.objects.values_list("chunks", "pings").get()) == (
-        "delivered",
-        (8, 5),
-    )
+    upload.refresh_from_db()
+    assert (second.state, upload.chunks, upload.pings) == ("delivered", 8, 5)
 
 
 def test_a_save_of_its_own_fields_a_refreshed_row_or_a_copy_passes(clock, upload, long_function):
