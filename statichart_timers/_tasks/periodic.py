@@ -137,7 +137,7 @@ def periodic(
     timeout: Duration | float | None = None,
     atomic: bool = True,
 ) -> Callable[[Callable[[], object]], PeriodicJob]:
-    """Run a function with no arguments by a `cron` expression in `tz`, or `every` so often.
+    """Run a function with no arguments by a `cron` expression in `tz`, or `every` so often::
 
         @periodic(cron="@daily", tz="Europe/Paris")
         def clean_up(): ...

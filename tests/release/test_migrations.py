@@ -1,7 +1,6 @@
 import re
 
 import pytest
-from django.core.management import call_command
 from django.db import connection, connections
 
 from statichart_timers._store.postgresql.routines import source
@@ -18,7 +17,7 @@ DEFINED = set(re.findall(r"CREATE FUNCTION (\w+)", source()))
 def build_from_the_models(settings):
     """As a host's tests do under `--nomigrations`."""
     settings.MIGRATION_MODULES = {APP: None}
-    call_command("migrate", run_syncdb=True, verbosity=0)
+    migrate(run_syncdb=True)
     settings.MIGRATION_MODULES = {}
     migrate(fake=True)
 

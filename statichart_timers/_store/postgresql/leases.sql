@@ -95,7 +95,7 @@ BEGIN
     IF cardinality(expired) > 0 THEN
         -- A frozen function's transaction holds rows that its next attempt needs.
         PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
-        WHERE usename = current_user AND state <> 'idle' AND application_name IN (
+        WHERE usename = current_user AND xact_start IS NOT NULL AND application_name IN (
             SELECT owner FROM statichart_timers_lease WHERE claim = ANY (expired)
             EXCEPT SELECT owner FROM statichart_timers_lease
             WHERE renewed_at > v_now - interval '4 seconds');
