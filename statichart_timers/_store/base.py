@@ -267,10 +267,13 @@ class Store(ABC):
         """Entered around claims and rescues. It yields false if this process has to stay out."""
 
     @abstractmethod
-    def upcoming(self, timer_filter: TimerFilter, within: float) -> list[Upcoming]:
+    def upcoming(
+        self, timer_filter: TimerFilter, within: float, again_in: float | None = None
+    ) -> list[Upcoming]:
         """For each lane, its next timer whose scope is free, if that is due `within` seconds.
 
-        A lane is left out while it is paused, or its `CONCURRENCY` is used up.
+        A lane is left out while it is paused, or its `CONCURRENCY` is used up. If there is no
+        timer, a server looks once more after `again_in` seconds, which saves a round trip.
         """
 
     @abstractmethod
@@ -316,6 +319,14 @@ class Store(ABC):
         self.end_deliveries()
         self.record([(claim, result)])
         return self.claim(sweep)
+
+    def has_open_attempts(self) -> bool:
+        """Whether any timer is executing, or a late cancel is yet to be settled."""
+        [(found,)] = self.query(
+            "SELECT (SELECT count(*) FROM statichart_timers_timerjob WHERE state = 'executing') > 0"
+            " OR EXISTS (SELECT 1 FROM statichart_timers_latecancel)"
+        )
+        return bool(found)
 
     def end_overruns(self, grace: float) -> None:  # noqa: B027
         """Disconnect the workers that are `grace` seconds past a timeout."""

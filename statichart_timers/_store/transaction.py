@@ -3,7 +3,6 @@
 `tests/release/test_django_contracts.py` holds each fact about Django that this file leans on.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
@@ -11,11 +10,11 @@ from typing import Any, Self
 from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from .statements import DeliveryStatements, is_aborted
+
 Callback = Callable[[], object]
 
-_IN_ERROR = 3  # libpq's PQTRANS_INERROR
 _LOCK_CONFLICTS = ("40P01", "55P03")  # the SQLSTATEs of a deadlock and of a lock timeout
-_ENDS_TRANSACTION = re.compile(r"\s*(COMMIT|END|ABORT|ROLLBACK)\b(?!.*\bTO\b)", re.IGNORECASE)
 
 
 class AttemptTransaction:
@@ -44,22 +43,21 @@ class AttemptTransaction:
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
-        """Refuse a `COMMIT` in raw SQL, as Django refuses `transaction.commit()` in `atomic()`."""
+        """Around a delivery, which the store has just set its savepoint for."""
         wrappers = self._connection.execute_wrappers
-        wrappers.append(_refuse_commit)
+        statements = DeliveryStatements(self._connection)
+        wrappers.append(statements)
         try:
             yield
         finally:
-            wrappers.remove(_refuse_commit)  # not the last, if a timeout has left another there
+            wrappers.remove(statements)  # not the last, if a timeout has left another there
+            statements.stop_watching()
 
     def require_unbroken(self) -> None:
         """Raise if the delivery swallowed a database error, so that it cannot commit."""
         connection = self._connection
         connection.validate_no_broken_transaction()
-        # Django does not notice an error in a plain query, but PostgreSQL's driver does.
-        if connection.vendor == "postgresql" and (
-            connection.connection.pgconn.transaction_status == _IN_ERROR
-        ):
+        if is_aborted(connection):
             raise transaction.TransactionManagementError(
                 "The delivery caught a database error outside atomic(), so the current transaction "
                 "is aborted. Put the query that may fail inside `with transaction.atomic():`."
@@ -92,15 +90,6 @@ def depth(connection: BaseDatabaseWrapper) -> int:
 def is_waiting_for_commit(connection: BaseDatabaseWrapper, callback: Callback) -> bool:
     """Whether this `on_commit` callback has neither run, nor been dropped by a rollback."""
     return any(waiting is callback for _, waiting, _ in connection.run_on_commit)
-
-
-def _refuse_commit(execute: Callable[..., Any], sql: Any, *rest: Any) -> Any:
-    if isinstance(sql, str) and (found := _ENDS_TRANSACTION.match(sql)):
-        raise transaction.TransactionManagementError(
-            f"A delivery cannot {found[1].upper()}: its writes commit with its timer. For work "
-            "that commits as it goes, use a timer function with atomic=False."
-        )
-    return execute(sql, *rest)
 
 
 def is_lock_conflict(error: BaseException | None) -> bool:

@@ -27,8 +27,7 @@ from .seats import SPARE_POLL, Seat
 from .time_limit import SERVER_GRACE
 from .upkeep import Upkeep
 
-# How soon a newcomer is noticed. With upkeep, an idle cluster stays under 20 queries a second.
-POLL = 0.08
+POLL = 0.08  # how soon a newcomer is noticed
 SWEEP = 0.5  # shared by the lanes that have timers due. Then the worker looks for newcomers.
 _SHORTEST_SWEEP = 0.1
 _LEAD = 0.015  # a worker looks this early, and sleeps until the timer is due
@@ -69,7 +68,7 @@ class Worker:
         self.repeated_errors = RepeatedErrors()
         self._seat = seat or Seat.alone()
         self._poll = poll
-        self._was_stopped = self._is_retiring = False
+        self._was_stopped = self._is_retiring = self._is_idle = False
         self._long = LongFunctions(database, threads, lambda: self.is_stopping, self._seat.wake)
         self._last_turn = self._next_whole_look = self._last_retry_of_a_row = 0.0
         self._last_served: defaultdict[Lane | str, float] = defaultdict(float)
@@ -141,8 +140,7 @@ class Worker:
         with self.repeated_errors.counting():
             while self._has_time(stop_at):
                 self._upkeep.run_if_due()
-                began = time.monotonic()
-                timer_filter, heads = self._look()
+                timer_filter, heads, began = self._look()
                 heads = [head for head in heads if head.seconds > 0 or self._has_room(head.lane)]
                 if due_by:
                     heads = [head for head in heads if head.seconds <= 0]
@@ -163,15 +161,21 @@ class Worker:
         with self._outage.survived():
             close_other_connections(self.database)
             pause = self.drain(_SHORTEST_SWEEP if self._seat.is_spare else _SPELL)
+        self._is_idle = self._poll - _LEAD < pause <= self._poll <= POLL
         reset_queries()  # with DEBUG on, Django keeps them
         return pause
 
-    def _look(self) -> tuple[TimerFilter, list[Upcoming]]:
-        """Each look sees as far ahead as the next, so a long poll delays only the newcomers."""
+    def _look(self) -> tuple[TimerFilter, list[Upcoming], float]:
+        """Return the lanes' heads, with the filter and the time at which they were looked for.
+
+        Each look sees as far ahead as the next, so a long poll delays only the newcomers.
+        """
         store, within = store_for(self.database), self._poll + _LEAD
+        began, was_idle, self._is_idle = time.monotonic(), self._is_idle, False
         if not self._seat.is_spare:
-            return self.timer_filter, store.upcoming(self.timer_filter, within)
-        began = time.monotonic()
+            heads = store.upcoming(self.timer_filter, within, self._poll if was_idle else None)
+            looked_twice = was_idle and time.monotonic() > began + self._poll
+            return self.timer_filter, heads, began + looked_twice * self._poll
         is_whole = began >= self._next_whole_look
         timer_filter = replace(
             self.timer_filter,
@@ -182,7 +186,7 @@ class Worker:
         if is_whole and not any(head.seconds <= 0 for head in heads):
             # Passing over the others' backlog may take a hundredth of the time.
             self._next_whole_look = began + 100 * (time.monotonic() - began)
-        return timer_filter, heads
+        return timer_filter, heads, began
 
     def _pause(self, looked_at: float, next_timer_in: float) -> float:
         took = time.monotonic() - looked_at

@@ -181,4 +181,7 @@ def _raise_in(thread_id: int, error: type[BaseException] | None) -> None:
 
 
 def timeout_error(seconds: float) -> DeliveryTimeout:
-    return DeliveryTimeout(f"The delivery outlasted its timeout of {seconds:g} s.")
+    return DeliveryTimeout(
+        f"The delivery outlasted its timeout of {seconds:g} s. If it needs longer, give it a "
+        "timeout= of its own."
+    )

@@ -14,7 +14,7 @@ from .deleted_rows import DeletedRows
 from .outage import Outage
 from .rescue import rescue, settle_late_cancels
 
-PRUNE_EVERY = 10.0  # unless the last pass left some behind
+PRUNE_EVERY = 20.0  # unless the last pass left some behind
 PRUNE_FOR = 0.1
 BATCH = 500
 _LEASE_IS_OVER = timedelta(seconds=10)
@@ -41,8 +41,13 @@ class Upkeep:
             return
         self._next_run = time.monotonic() + self._every
         store = store_for(self._database)
-        rescue(store)
-        settle_late_cancels(self._database)
+        if store.has_open_attempts():
+            rescue(store)
+            settle_late_cancels(self._database)
+        else:  # no attempt can be an orphan any sooner
+            self._next_run = max(
+                self._next_run, time.monotonic() + store.orphan_after.total_seconds()
+            )
         if time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + PRUNE_EVERY
             with self._pruning.survived():  # firing must not depend on it

@@ -11,6 +11,7 @@ from statemachine import State, StateChart
 from statichart_timers import Snooze, current_timer, signals, timer_function
 from statichart_timers._conf import config
 from statichart_timers._worker.runners import batch
+from statichart_timers._worker.seats import Seat
 from statichart_timers.deliveries import ModelDelivery
 from statichart_timers.models import TimerJob, batch_handler
 from tests.apps.charts.models import CHARTS, Checkout, Run
@@ -318,3 +319,13 @@ def test_neither_an_invoked_function_nor_a_step_that_may_lock_children_joins_a_b
     due("one")
     assert {job.attempts for job in timer_clock.advance("1s")} == {1}
     assert [Run.objects.get(pk=row.pk).datamodel for row in rows] == [{"shared": [False] * 2}] * 3
+
+
+@pytest.mark.parametrize("event", ["one", "many"])
+def test_a_batch_that_a_process_may_not_start_is_still_a_batch_afterwards(event, monkeypatch):
+    answers = iter([False])
+    monkeypatch.setattr(Seat, "start", lambda seat, event: next(answers, True))
+    due(event, count=5)
+    fire()
+    assert hits() == [1] * 5
+    assert TimerJob.objects.filter(in_batch=True).count() >= 4

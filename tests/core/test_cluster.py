@@ -163,11 +163,11 @@ def test_web_requests_and_two_workers_share_one_sqlite_file(start_cluster):
 
 
 @pytest.mark.postgresql
-def test_an_idle_cluster_of_any_size_runs_at_most_20_transactions_a_second(start_cluster):
+def test_an_idle_cluster_of_any_size_runs_at_most_13_transactions_a_second(start_cluster):
     connection.close()  # which reports this process's own
     cluster = start_cluster(q={"timer_workers": 5})
     wait_until(lambda: cluster.log.count("firing timers at") == 6)
     time.sleep(1.5)
     before = transactions_so_far()
     time.sleep(4)
-    assert 0 < transactions_so_far() - before < (4 + 1.5) * 20  # the figures lag by up to a second
+    assert 0 < transactions_so_far() - before < (4 + 1.5) * 13  # the figures lag by up to a second

@@ -1,9 +1,12 @@
 """The app under a host's own choices: its grants, its deliveries and its task database."""
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
+from django.utils import timezone, translation
 from django_q.models import OrmQ, Task
 
+from statichart_timers import timer_function
+from statichart_timers._worker.loop import Worker, cluster_filter
 from statichart_timers.models import TimerJob
 from tests.apps.core.models import Effect
 from tests.apps.couriers.models import Parcel
@@ -92,3 +95,37 @@ def test_a_cluster_fires_rescues_and_prunes_with_the_grants_of_an_ordinary_model
     wait_until(lambda: not timers.exists(), timeout=90)
     assert list(Effect.objects.values_list("scope", flat=True)) == ["dies"]
     assert "permission denied" not in cluster.log
+
+
+seen = []
+
+
+def note_locale():
+    seen.append((translation.get_language(), timezone.get_current_timezone_name()))
+
+
+def switch_locale():
+    note_locale()
+    translation.activate("fr")
+    timezone.activate("Asia/Tokyo")
+    transaction.on_commit(note_locale)
+
+
+@timer_function
+def switch_atomically(key, event):
+    switch_locale()
+
+
+@timer_function(atomic=False)
+def switch_in_a_thread(key, event):
+    switch_locale()
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("function", [switch_atomically, switch_in_a_thread])
+def test_a_language_or_time_zone_lasts_for_one_delivery_and_its_callbacks(function):
+    seen.clear()
+    for key in "ab":
+        function.arm(key, after="0s")
+    Worker("default", cluster_filter(None), threads=1).fire_what_is_due()
+    assert seen == [("en-us", "Europe/Berlin"), ("fr", "Asia/Tokyo")] * 2

@@ -55,11 +55,14 @@ class Firing(CallsRoutines):
     def firing(self) -> AbstractContextManager[bool]:
         return nullcontext(True)
 
-    def upcoming(self, timer_filter: TimerFilter, within: float) -> list[Upcoming]:
+    def upcoming(
+        self, timer_filter: TimerFilter, within: float, again_in: float | None = None
+    ) -> list[Upcoming]:
         rows = self.call(
             "upcoming",
             "*",
             within=within,
+            again_in=again_in,
             queues=None if timer_filter.queues is None else list(timer_filter.queues),
             newer_than=timer_filter.newer_than,
             waits=None if timer_filter.waits is None else json.dumps(dict(timer_filter.waits)),

@@ -55,10 +55,11 @@ BEGIN
 END $$;
 
 
+-- The next timer of each lane. If there is none, it looks once more after `p_again_in` seconds.
 CREATE FUNCTION statichart_timers_upcoming(
     p_within float8, p_queues text[] = NULL, p_scopes text[] = NULL, p_waits jsonb = NULL,
     p_closed text[] = '{}', p_limits jsonb = NULL, p_skip_events text[] = '{}',
-    p_newer_than float8 = NULL, p_now timestamptz = NULL
+    p_newer_than float8 = NULL, p_now timestamptz = NULL, p_again_in float8 = NULL
 ) RETURNS TABLE (
     lane_queue text, lane_delivery text, lane_runner text, lane_rank int,
     seconds float8, at_run_at text, at_id bigint
@@ -107,6 +108,11 @@ BEGIN
         at_id := free.at_id;
         RETURN NEXT;
     END LOOP;
+    IF at_id IS NULL AND p_again_in IS NOT NULL THEN
+        PERFORM pg_sleep(p_again_in);
+        RETURN QUERY SELECT * FROM statichart_timers_upcoming(p_within, p_queues, p_scopes, p_waits,
+            p_closed, p_limits, p_skip_events, p_newer_than, clock_timestamp());
+    END IF;
 END $$;
 
 

@@ -103,7 +103,9 @@ class Firing(Limits):
         time.sleep(_GAP)
         return time.monotonic()
 
-    def upcoming(self, timer_filter: TimerFilter, within: float) -> list[Upcoming]:
+    def upcoming(
+        self, timer_filter: TimerFilter, within: float, again_in: float | None = None
+    ) -> list[Upcoming]:
         now, found, lane = self.now(), [], Lane("", "", "", 0)
         while following := self.query(_NEXT_LANE, lane):
             lane = Lane(*following[0])

@@ -70,7 +70,8 @@ def deliver_batch(deliverer: Deliverer, jobs: list[TimerJob], sizes: BatchSizes)
                 store.undo_delivery()
             if done[0].met_lock:
                 sizes.unbatch(first.event)
-            is_over = done[0].met_lock or deliverer.limit.rang or _is_full(calls, began, store)
+            must_end = done[0].met_lock or deliverer.limit.rang or deliverer.seat.must_rest
+            is_over = must_end or _is_full(calls, began, store)
     if calls:
         sizes.fit(jobs[0].delivery, started, calls, time.monotonic() - began)
     return attempts

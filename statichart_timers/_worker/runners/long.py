@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -68,7 +69,7 @@ def call(running: Running, *, timeouts: bool) -> Attempt:
     try:
         with limit, limit.of(job.timeout):
             successor = follow_ups.successor(job)
-            return_value = backends.deliver(job)
+            return_value = copy_context().run(backends.deliver, job)  # as in `Deliverer`
         return _ended(running, results.answered(job, return_value, successor), return_value)
     except BaseException as error:
         return _raised(running, error)

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -72,22 +73,16 @@ class Deliverer:
         return self._run(jobs, lambda: backends.deliver_together(jobs))
 
     def _run(self, jobs: list[TimerJob], deliver: Callable[[], list[object]]) -> list[Attempt]:
-        if not self.seat.start(jobs[0].event):
-            return [Attempt(job, results.RUN_ALONE, never_started=True) for job in jobs]
-        if rates.is_too_late(jobs[0], "claimed"):
-            return [
-                Attempt(
-                    job,
-                    results.HANDED_BACK if job.in_batch else results.RUN_ALONE,
-                    never_started=True,
-                )
-                for job in jobs
-            ]
+        if not self.seat.start(jobs[0].event) or rates.is_too_late(jobs[0], "claimed"):
+            result = results.HANDED_BACK if jobs[0].in_batch else results.RUN_ALONE
+            return [Attempt(job, result, never_started=True) for job in jobs]
+        # So that a language or a time zone that it activates does not reach the next delivery.
+        context = copy_context()
         try:
             with self.transaction.kept_open(), self.limit.of(jobs[0].timeout):
                 # First, so that a rule that cannot be read fails the attempt before any effect.
                 successors = [follow_ups.successor(job) for job in jobs]
-                answers = deliver()
+                answers = context.run(deliver)
             attempts = [
                 Attempt(
                     job,
@@ -104,7 +99,7 @@ class Deliverer:
         callbacks = self.transaction.end_delivery()
         for attempt in attempts:
             if attempt.keeps_writes:
-                attempt.callbacks = callbacks
+                attempt.callbacks = [partial(context.run, each) for each in callbacks]
                 break
         return attempts
 
