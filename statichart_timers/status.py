@@ -2,14 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 
+from django.db import DEFAULT_DB_ALIAS
 from django.db.models import Count
 
 from ._conf import config
 from ._core.states import PENDING
 from ._operating.figures import Wait, counted_as, longest_waits, waits_for
+from ._operating.stuck import stuck_counts
 from ._store import clock, store_for
 from ._store.base import Lane
 from .models import TimerJob, TimerQuerySet
@@ -45,6 +48,15 @@ class Status(Figures):
 
     now: datetime
     queues: Mapping[str, Figures]
+    _database: str = field(default=DEFAULT_DB_ALIAS, repr=False, compare=False)
+
+    @cached_property
+    def stuck(self) -> int:
+        """How many workflows are stuck, whichever timers were counted.
+
+        It reads the table of each `ChartModel`, so it is worked out only when you ask.
+        """
+        return sum(stuck_counts(self._database).values())
 
 
 def get_status(timers: TimerQuerySet | None = None) -> Status:
@@ -74,7 +86,7 @@ def get_status(timers: TimerQuerySet | None = None) -> Status:
 
     total = _figures(sum(counts.values(), Counter()), min(waits.values(), default=None), now)
     queues = {queue: _figures(counts[queue], waits.get(queue), now) for queue in sorted(counts)}
-    return Status(**vars(total), now=clock.for_host(now), queues=queues)
+    return Status(**vars(total), now=clock.for_host(now), queues=queues, _database=timers.db)
 
 
 def _figures(counts: Counter[str], wait: Wait | None, now: datetime) -> Figures:

@@ -1,6 +1,7 @@
 """What `timers_check` finds, grouped. The kinds are public, since `--json` shows them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from django.db.models import Model, QuerySet
@@ -25,7 +26,18 @@ KINDS = {
     "no_state": ("row", "{model} has no state {name!r}"),
     "moved_state": ("row", "the state {name!r} of {model} has another parent or new children"),
     "unreadable_machine": ("row", "the chart or the stored machine of {model} does not load"),
+    "stuck_not_started": (
+        "row",
+        "stuck in {name!r} of {model}, whose invocation never started",
+    ),
+    "stuck_changed": ("row", "stuck in {name!r} of {model}, which now invokes something else"),
+    "stuck_stopped": (
+        "row",
+        "stuck in {name!r} of {model}, on what failed or was cancelled",
+    ),
 }
+#: How many of a finding's rows are named: in all, and in its text.
+MOST_ROWS, _MOST_SHOWN = 10_000, 100
 
 
 class Group(NamedTuple):
@@ -48,12 +60,17 @@ class Finding:
     count: int
     example: str  # a scope
     error: str  # what the example raised, if anything
+    rows: list[str] = field(default_factory=list)  # their scopes, if it counts rows
 
     def __str__(self) -> str:
         counted, problem = KINDS[self.kind]
         counted = f"{self.count:,} {counted}{'' if self.count == 1 else 's'}"
         problem = problem.format(model=self.model or "the project", name=self.name)
-        return f"{counted}: {problem}. Example: {self.example}  {self.error}".rstrip()
+        which = f"Example: {self.example}"
+        if len(shown := self.rows[:_MOST_SHOWN]) > 1:
+            rest = f", and {self.count - len(shown):,} more" if self.count > len(shown) else ""
+            which = f"They are: {', '.join(shown)}{rest}"
+        return f"{counted}: {problem}. {which}  {self.error}".rstrip()
 
 
 class Findings:
@@ -71,10 +88,13 @@ class Findings:
         model: str = "",
         name: str = "",
         error: Exception | None = None,
+        rows: Sequence[str] = (),
     ) -> None:
         summary = f"{type(error).__name__}: {error}" if error else ""
         first = Finding(kind, model, name, 0, example, summary)
-        self._groups.setdefault((kind, model, name), first).count += count
+        finding = self._groups.setdefault((kind, model, name), first)
+        finding.count += count
+        finding.rows += rows[: MOST_ROWS - len(finding.rows)]
 
     def add_group(self, kind: str, group: Group, **details: Any) -> None:
         self.add(kind, group.example, group.size, **details)
@@ -104,6 +124,10 @@ class HostCheck:
 
     def check_rows(self, rows: QuerySet[Any], timers: QuerySet[Any]) -> None:
         """Report the rows that could not take a step. `timers` are all the pending ones."""
+
+    def count_stuck(self, rows: QuerySet[Any]) -> int:
+        """How many of them wait for something that will never come."""
+        return 0
 
     def report_event(self, kind: str, event: str, example: str, count: int = 1) -> None:
         if is_overridden(self.model, "on_timer"):

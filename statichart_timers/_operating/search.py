@@ -10,7 +10,7 @@ from django.utils.translation import gettext
 
 from ..models import TimerJob, TimerQuerySet, _tenancy
 from ..models._job import idempotency_key
-from ..models._scopes import scope_starts_with
+from ..models._scopes import of_rows, scope_starts_with
 
 _QUOTED = re.compile(r'["“](.+)["”]')  # phones curl their quotes
 _ID = re.compile(r"#?([0-9]{1,18})")
@@ -27,16 +27,16 @@ def search(timers: TimerQuerySet, term: str) -> Q:
     if not (term := term.strip()):
         return Q()
     if quoted := _QUOTED.fullmatch(term):
-        return Q(scope=quoted[1])
+        return of_rows([quoted[1]])
     if term.endswith(("*", ":")):
         return _by_prefix(term.removesuffix("*"))
     if number := _ID.fullmatch(term):
         timer_id = int(number[1])
-        return Q(pk=timer_id) | Q(scope__in=[term, *_scopes_of_any_row(str(timer_id))])
+        return Q(pk=timer_id) | of_rows([term, *_scopes_of_any_row(str(timer_id))])
     if key := as_uuid(term):
-        return Q(scope__in=[term, *_scopes_of_any_row(key)])
+        return of_rows([term, *_scopes_of_any_row(key)])
     if timers.filter(scope=term).exists():
-        return Q(scope=term)
+        return of_rows([term])
     if named := _MODEL_AND_KEY.fullmatch(term):
         name, key = filter(None, named.groups())
         if name.lower() == "timer" and _ID.fullmatch(key):
@@ -44,11 +44,11 @@ def search(timers: TimerQuerySet, term: str) -> Q:
         if models := _models_named(name):
             scopes = [start + (as_uuid(key) or key) for start in _scope_starts(models)]
             # "order2" may just as well be an event.
-            return Q(scope__in=scopes) | (Q(event__iexact=term) if named[5] else Q())
+            return of_rows(scopes) | (Q(event__iexact=term) if named[5] else Q())
     spaced = " ".join(term.split())
     as_event = Q(event=term) | Q(event__iexact=spaced)
     if ":" in term:
-        return as_event | Q(scope__in=[term.lower(), _bare(term)])
+        return as_event | of_rows([term.lower(), _bare(term)])
     starts = map(scope_starts_with, {term, spaced, spaced.lower()})
     return Q(as_event, *starts, of_models(_models_named(term)), _connector=Q.OR)
 

@@ -4,6 +4,7 @@ from .._conf import BadSetting, config
 from .._core.batches import batches
 from .._core.delivery import RowIsLocked, Skipped, SnoozeKeepingWrites, as_answer
 from .._core.durations import parse_offset
+from .._core.errors import HiddenRow
 from .._core.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
 from .._core.log import logger
 from .._functions import find as find_function
@@ -13,7 +14,7 @@ from .._operating import renaming
 from .._operating.chunks import in_chunks
 from .._operating.error_states import note_error_state
 from .._operating.errors import as_stored as stored_error
-from .._operating.findings import Findings, Group, HostCheck
+from .._operating.findings import MOST_ROWS, Findings, Group, HostCheck
 from .._operating.formatting import from_now, local_time, printable
 from .._operating.renaming import RenameRefused, move_scopes
 from .._payload import envelope, tagged_json
@@ -28,9 +29,18 @@ from ..models._bulk import arm_each, new_arming
 from ..models._extras import DURABLE
 from ..models._fields import DatabaseNow, IndexedScope
 from ..models._handlers import call_handler, failure_handlers_of, handlers_of
+from ..models._hidden import status_of
 from ..models._late_cancel import LateCancel
 from ..models._marks import Mark
-from ..models._scopes import manager_for, row_of, scope_maker, scope_of_pk, scope_starts_with
+from ..models._scopes import (
+    manager_for,
+    model_of,
+    row_of,
+    rows_of,
+    scope_maker,
+    scope_of_pk,
+    scope_starts_with,
+)
 from ..models._timing import Timing, checked_at
 from ..schedules._stored import anchored
 
@@ -38,6 +48,7 @@ __all__ = [
     "DURABLE",
     "MAX_PAYLOAD_BYTES",
     "MAX_PAYLOAD_DEPTH",
+    "MOST_ROWS",
     "Arming",
     "BadSetting",
     "Call",
@@ -46,6 +57,7 @@ __all__ = [
     "FunctionKind",
     "Group",
     "HandlerKind",
+    "HiddenRow",
     "HostCheck",
     "IndexedScope",
     "Kind",
@@ -74,6 +86,7 @@ __all__ = [
     "local_time",
     "logger",
     "manager_for",
+    "model_of",
     "move_scopes",
     "new_arming",
     "new_timer",
@@ -87,9 +100,11 @@ __all__ = [
     "renaming",
     "report_error",
     "row_of",
+    "rows_of",
     "scope_maker",
     "scope_of_pk",
     "scope_starts_with",
+    "status_of",
     "store_for",
     "stored_error",
     "tagged_json",

@@ -1,5 +1,6 @@
 """The figures of `statichart_timers.status` as Prometheus gauges."""
 
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -29,6 +30,8 @@ _GAUGES = {
     "held": "Pending timers that are due, and wait for a delivery's RATE or CONCURRENCY.",
     "lag_seconds": "How long the oldest overdue timer has waited.",
 }
+#: A search for stuck rows that takes over a second is repeated only after so many times as long.
+_REST = 50
 
 
 class TimerCollector(Collector):
@@ -42,6 +45,8 @@ class TimerCollector(Collector):
             if database not in list(connections):
                 raise ValueError(f"{database!r} is not in DATABASES: {list(connections)}.")
         self._databases = databases or (None,)
+        self._stuck: dict[str, int] = {}
+        self._next_search = 0.0
 
     def describe(self) -> Iterator[GaugeMetricFamily]:
         """Without this, registering the collector would query the database."""
@@ -49,6 +54,8 @@ class TimerCollector(Collector):
             yield GaugeMetricFamily(
                 f"statichart_timers_{name}", meaning, labels=["database", "queue"]
             )
+        meaning = "Workflows that wait for an invocation which will never end."
+        yield GaugeMetricFamily("statichart_timers_stuck", meaning, labels=["database"])
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """Query the databases, and give the gauges. The registry calls this at each scrape."""
@@ -56,16 +63,25 @@ class TimerCollector(Collector):
         # would close a connection. A thread of our own suits them all.
         with ThreadPoolExecutor(1) as thread:
             statuses = thread.submit(self._read).result()
-        for name, gauge in zip(_GAUGES, self.describe(), strict=True):
+        *of_queues, stuck = self.describe()
+        for name, gauge in zip(_GAUGES, of_queues, strict=True):
             for database, status in statuses.items():
                 for queue, figures in status.queues.items():
                     values = {**vars(figures), "lag_seconds": figures.lag.total_seconds()}
                     gauge.add_metric([database, queue], values[name])
             yield gauge
+        for database, count in self._stuck.items():
+            stuck.add_metric([database], count)
+        yield stuck
 
     def _read(self) -> dict[str, Status]:
         try:
             selections = [TimerJob.objects.using(database) for database in self._databases]
-            return {timers.db: get_status(timers) for timers in selections}
+            statuses = {timers.db: get_status(timers) for timers in selections}
+            if (began := time.monotonic()) >= self._next_search:
+                self._stuck = {database: status.stuck for database, status in statuses.items()}
+                took = time.monotonic() - began
+                self._next_search = began + took * _REST if took > 1 else 0.0
+            return statuses
         finally:
             connections.close_all()

@@ -10,11 +10,11 @@ from .._core.limits import checked_int, checked_name
 from .._operating.errors import with_error
 from .._operating.figures import STATE_NAMES, counted_as
 from ..models import TimerJob, TimerQuerySet
-from ..models._scopes import scope_starts_with
+from ..models._scopes import of_rows, scope_starts_with
 
 _FILTERS: dict[str, dict[str, Any]] = {
     "id": {"type": int, "help": "The timer with this id."},
-    "scope": {"help": "Exactly this scope, such as shop.order:42."},
+    "scope": {"help": "This scope, such as shop.order:42, and the functions that it invokes."},
     "scope_prefix": {"metavar": "PREFIX", "help": "Scopes with this start, such as shop.order:"},
     "event": {"help": "Timers that send this event."},
     "send_id": {"help": "Timers under this send id."},
@@ -90,6 +90,8 @@ def selected(database: str, options: Mapping[str, Any]) -> TimerQuerySet:
 
 
 def _any(name: str, values: list[Any]) -> Q:
+    if name == "scope":
+        return of_rows(values)
     if name == "scope_prefix":
         return Q(*map(scope_starts_with, values), _connector=Q.OR)
     if name == "error":

@@ -43,6 +43,7 @@ class TimerHost:
     _timer_check: ClassVar[str] = ""  # a `HostCheck`, for `timers_check`
     _timer_backfill: ClassVar[str] = ""  # what `timers_backfill` runs
     _timer_pages: ClassVar[str] = ""  # a `HostPages`, for the admin
+    _timer_kinds_below: ClassVar[tuple[str, ...]] = ()  # its timers with scopes of their own
 
     @property
     def timer_scope(self) -> str:

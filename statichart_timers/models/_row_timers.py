@@ -14,6 +14,7 @@ from ._arguments import timer_to_arm
 from ._inheritance import with_other_scopes
 from ._job import TimerJob, TimerManager, TimerQuerySet
 from ._queryset import under_key
+from ._scopes import of_rows
 from ._timing import Timing
 
 
@@ -86,8 +87,8 @@ class HostTimers:
         return self._under(send_id).reschedule(at=at, by=by)
 
     def all(self) -> TimerQuerySet:
-        """This row's timers, in every state."""
-        return self._manager.filter(scope__in=with_other_scopes([self._scope]))
+        """This row's timers, in every state, with those of the functions that it has invoked."""
+        return self._manager.filter(of_rows(with_other_scopes([self._scope])))
 
     async def aarm(self, event: str, **options: Any) -> TimerJob:
         """The async version of `arm`."""

@@ -3,11 +3,13 @@
 With `contrib.tenants`, a tenant's scopes have a prefix: `tenant=acme/shop.order:42`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from django.apps import apps
 from django.db import models, router
+from django.db.models.functions import StrIndex, Substr
+from django.db.models.lookups import Exact
 
 from .._core.errors import InvalidTimer
 from .._core.limits import MAX_NAME_LENGTH, checked_name
@@ -78,6 +80,19 @@ def key_of_scope(function: str, scope: str) -> str | None:
 def scope_starts_with(prefix: str) -> models.Q:
     """A range, since SQLite's `LIKE` ignores case and uses no index."""
     return models.Q(scope__range=(prefix, prefix.ljust(MAX_NAME_LENGTH, "\U0010ffff")))
+
+
+def of_rows(scopes: Collection[str]) -> models.Q:
+    """The timers of these scopes, and of the functions that their rows have invoked.
+
+    Those have the row's scope, a `#`, and more. A text key may hold a `#` too.
+    """
+    found = models.Q(scope__in=scopes)
+    for scope in scopes:
+        if kinds := getattr(model_of(scope), "_timer_kinds_below", ()):
+            is_last = Exact(StrIndex(Substr("scope", len(scope) + 2), models.Value("#")), 0)
+            found |= scope_starts_with(f"{scope}#") & models.Q(is_last, kind__in=kinds)
+    return found
 
 
 def model_of(scope: str) -> type[models.Model] | None:

@@ -29,6 +29,8 @@ class RandomClass:
         for state in top:
             state.to(None, event="error.execution", on=self._traced("error"))
             state.to(end, event="quit")
+        unreached = State()  # a timer for an event that the chart has nowhere would be retried
+        unreached.to(end, event=EVENTS)
         generic = ["before_transition", "on_transition", "after_transition"]
         generic += ["on_enter_state", "on_exit_state"]
         named = [f"{when}_{event}" for when in ("before", "on", "after") for event in EVENTS]
@@ -41,6 +43,7 @@ class RandomClass:
         attributes = {state.id: state for state in top} | callbacks("chart")
         attributes |= {
             "end": end,
+            "unreached": unreached,
             "listeners": [type("Listener", (), callbacks("listener"))],
             "allow_event_without_transition": True,
             "enable_self_transition_entries": shape != "legacy" and random.random() < 0.5,

@@ -1,10 +1,11 @@
-"""Small twins of benchmarks/changing.py."""
+"""Small twins of benchmarks/changing.py and benchmarks/stuck.py."""
 
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from benchmarks import changing as benchmark
+from benchmarks import stuck
 from statichart_timers.models import TimerJob
 from tests.apps.charts.models import Checkout
 
@@ -28,3 +29,10 @@ def test_renames_reach_every_row_and_load_no_timer():
     assert len(queries) < 60  # a few for each model, and none for each row
     assert not any("payload" in query["sql"] for query in queries)
     assert max(megabytes) < benchmark.MOST_MEGABYTES
+
+
+def test_the_search_for_stuck_rows_makes_no_query_for_each(monkeypatch, django_assert_num_queries):
+    monkeypatch.setattr(Checkout, "chart", stuck.order_chart())
+    stuck.fill(Checkout, 3000, 50, 25)
+    with django_assert_num_queries(7):
+        stuck.seconds_to_find(Checkout)  # which checks what it finds

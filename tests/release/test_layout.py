@@ -39,7 +39,7 @@ PUBLIC = {
     ".models": "HostTimers TimerHost TimerJob TimerManager TimerQuerySet TimerState "
     "batch_handler failure_handler timer_handler",
     ".schedules": "Cron Every WorkingHours",
-    ".operations": "RenameChartState RenameTimerEvent RenameTimerHost",
+    ".operations": "MoveChartState RenameChartState RenameTimerEvent RenameTimerHost",
     ".signals": "timer_cancelled timer_delivered timer_discarded timer_failed timer_rescued "
     "timer_scheduled",
     ".status": "Figures Status get_status",

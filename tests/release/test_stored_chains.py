@@ -95,6 +95,7 @@ def test_workflows_go_on_from_each_hand_over(clock):
         return [{"receipt": (pk, "paid")}]
 
     declined = [Failure("ValueError", "expired", 1)]
+    assert not [*Purchase.objects.stuck(), *Review.objects.stuck(), *ChildChart.objects.stuck()]
     clock.advance("1h")
     assert purchases() == {
         1: ("returnable", paid(1)),  # it waited for its child

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from enum import Enum
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 from uuid import UUID
 
 from asgiref.sync import sync_to_async
@@ -12,19 +12,21 @@ from django.db import models, router, transaction
 from django.db.models.signals import class_prepared, post_delete, post_save, pre_delete, pre_save
 from django.dispatch import receiver
 from django.utils.translation import gettext_lazy as _
+from statemachine import State
 
 from statichart_timers import Discarded, Event, Retry, Snooze
 from statichart_timers.models import TimerHost
 
 from .._internals import handlers_of, renaming
 from . import _checks
-from ._enums import ActiveStates, event_name
+from ._enums import ActiveStates, event_name, ids_of
 from ._errors import ChartError, EndlessChart, Snoozed, UnhandledFailure
 from ._invocations import deleting, failed, messages
 from ._invocations.family import Birth
 from ._invocations.invocable import Invocable
 from ._queryset import ChartQuerySet
 from ._readers import ChartSource, read_chart
+from ._repair.mending import mend
 from ._step import Step, running_step, take_step
 from ._storage import history, queries
 from ._storage.chart_data import read_data
@@ -32,6 +34,8 @@ from ._storage.columns import Columns, MachineField, TracksEdits
 from ._storage.reencrypting import reencrypt_rows
 from ._storage.renaming import move_addresses, move_relatives
 from ._storage.variables import NotesAssignments
+
+_Result = TypeVar("_Result")
 
 
 class ChartModel(TimerHost, NotesAssignments, TracksEdits):
@@ -54,6 +58,8 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     objects = ChartQuerySet.as_manager()
 
     _timer_check = f"{__package__}._unserved.ChartCheck"
+    _timer_backfill = f"{__package__}._repair.backfill.Backfill"
+    _timer_kinds_below = ("invocation", "undo", "wait")
     _timer_pages = f"{__package__}._admin.pages.ChartPages"
 
     _first_context: Any = None  # the `caller_context` of a save that is under way
@@ -163,6 +169,36 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
 
     chart_post.alters_data = chart_apost.alters_data = True  # type: ignore[attr-defined]
 
+    def chart_retry(self, *, caller_context: Any = None) -> int:
+        """Set going each invocation that the row is stuck on, and return how many.
+
+        A function that has failed or was cancelled is called again, under the same idempotency
+        key. What is missing is started, and what the chart no longer invokes is stopped.
+        """
+        return self._chart_mend(caller_context, retries=True)
+
+    def chart_move(self, state: State | Enum | str, /, *, caller_context: Any = None) -> None:
+        """Leave the active states and enter this one, as a transition would.
+
+        Other regions of an active parallel state go on as they are.
+        """
+        chart = read_chart(self.get_chart(), self.chart_trusted)
+        ids = ids_of(state, chart.declared) if isinstance(state, State | Enum | str) else ()
+        if (target := next((each for each in ids if each in chart.states), None)) is None:
+            raise ChartError(f"{chart.name} has no state {state!r}. It has {list(chart.states)}.")
+        self._intervene(lambda _: None, caller_context, "move", target)
+
+    async def chart_aretry(self, **options: Any) -> int:
+        """`chart_retry`, for async code."""
+        return await sync_to_async(self.chart_retry)(**options)
+
+    async def chart_amove(self, state: State | Enum | str, /, **options: Any) -> None:
+        """`chart_move`, for async code."""
+        await sync_to_async(self.chart_move)(state, **options)
+
+    chart_retry.alters_data = chart_aretry.alters_data = True  # type: ignore[attr-defined]
+    chart_move.alters_data = chart_amove.alters_data = True  # type: ignore[attr-defined]
+
     def chart_steps(self) -> list[history.ChartStep]:
         """The steps that `chart_history` has kept, oldest first. They hold no event data."""
         return history.steps_of(self)
@@ -232,6 +268,27 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
         elif self.chart_status == "active" and (row := self._locked_row(database).first()):
             take_step(row, database, halt, "parent", caller_context)
 
+    def _chart_mend(self, caller_context: Any, *, retries: bool) -> int:
+        def action(step: Step) -> int:
+            return mend(step.run, step.family, caller_context, retries=retries)
+
+        return self._intervene(action, caller_context, "retry" if retries else "move")
+
+    def _intervene(
+        self,
+        action: Callable[[Step], _Result],
+        caller_context: Any,
+        cause: history.Cause,
+        move_to: str | None = None,
+    ) -> _Result:
+        database = router.db_for_write(type(self), instance=self)
+        if running_step(self, database):
+            raise ChartError(
+                f"A callback of {self.timer_scope!r} calls chart_move() or chart_retry(), within "
+                "that row's own step. Send an event that a transition takes."
+            )
+        return self._lock_and_step(database, action, caller_context, cause=cause, move_to=move_to)
+
     def _locked_row(self, database: str) -> models.QuerySet[Self]:
         return queries.for_update(self._this_row(database))
 
@@ -248,11 +305,13 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
     def _lock_and_step(
         self,
         database: str,
-        action: Callable[[Step], bool],
+        action: Callable[[Step], _Result],
         caller_context: Any,
         *,
         in_save: bool = False,
-    ) -> bool:
+        cause: history.Cause = "send",
+        move_to: str | None = None,
+    ) -> _Result:
         """Step on the row as it is now, plus this instance's edits, and refresh this instance."""
         with transaction.atomic(database):
             row = queries.lock(self, database)
@@ -261,7 +320,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
             # During save(), `update_fields` excluded these edits, so leave them unsaved.
             if not in_save:
                 row._apply_edits(database, self._edits())
-            result = take_step(row, database, action, "send", caller_context, birth)
+            result = take_step(row, database, action, cause, caller_context, birth, move_to)
             if row.pk is not None:
                 self._refresh_from(row, database, is_current=row._is_current(loaded))
         return result

@@ -8,6 +8,7 @@ from django.db.models.lookups import GreaterThan
 from statemachine import State
 
 from ._enums import ids_of
+from ._repair.search import stuck
 
 _Row = TypeVar("_Row", bound=models.Model)
 
@@ -23,3 +24,11 @@ class ChartQuerySet(models.QuerySet[_Row]):
         # Not `contains`, which on SQLite ignores case.
         found = [GreaterThan(StrIndex(padded, Value(f" {each} ")), 0) for each in ids]
         return self.filter(Q(*found, _connector=Q.OR))
+
+    def stuck(self) -> Self:
+        """The rows that wait for an invocation which will never end. `chart_retry` mends them.
+
+        It has failed with no transition to take that, was cancelled, was never started, or is no
+        longer what the chart invokes there.
+        """
+        return stuck(self)  # type: ignore[return-value]

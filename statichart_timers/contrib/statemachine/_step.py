@@ -12,6 +12,8 @@ from ._interpreter.run import Run
 from ._invocations.family import Birth, Family
 from ._invocations.posted import offer_again
 from ._readers import read_chart
+from ._repair.moving import Move
+from ._repair.slots import presume_ended
 from ._storage import history
 from ._storage.chart_data import read_columns
 from ._storage.timers import carry_out, take_over
@@ -50,12 +52,16 @@ def take_step(
     cause: history.Cause,
     caller_context: Any,
     birth: Birth | None = None,
+    move_to: str | None = None,
 ) -> _Result:
     """`row` is a `ChartModel`, whose module imports this one. It is locked, in a transaction."""
     scope, before = row.timer_scope, row._machine_columns()
     stored = read_columns(scope, before)
     machine, family = stored.machine, Family(row, stored.machine)
     chart = read_chart(row.get_chart(), row.chart_trusted)
+    if not machine.knows_ended:
+        presume_ended(machine, chart, row._chart_owner_row().chart_invokes)
+    move = Move(machine, chart, move_to)
     run = Run(chart, machine, family, row, row._no_callbacks)
     variables, step, timers = Variables(run, row), Step(run, family), family.timers
 
@@ -66,6 +72,7 @@ def take_step(
                 run.rebuild()
                 variables.restore(stored)
                 run.interpreter.bind_new_data()
+                move.carry_out(run, caller_context)
             else:
                 cause, machine.sends = "start", take_over(timers, scope)
                 machine.parent, given, machine.left = birth or (None, {}, {})

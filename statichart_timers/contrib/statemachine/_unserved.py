@@ -6,11 +6,12 @@ from typing import Any
 
 from django.db.models import Count, QuerySet
 
-from .._internals import HostCheck, handlers_of, in_chunks, scope_of_pk
+from .._internals import MOST_ROWS, HostCheck, handlers_of, in_chunks, scope_maker, scope_of_pk
 from ._errors import ChartError
 from ._interpreter.chart import Chart
 from ._invocations.messages import DONE, RELAYED
 from ._readers import read_chart
+from ._repair.search import stuck_rows, without_children
 from ._storage.chart_data import HAS_NO_HISTORY, read_data
 
 
@@ -21,15 +22,19 @@ class ChartCheck(HostCheck):
                 self._check_event(_chart_of(self.model), event, example, count)
 
     def check_rows(self, rows: QuerySet[Any], timers: QuerySet[Any]) -> None:
-        for relation in self.model._meta.related_objects:
-            if relation.parent_link and relation.model is self.model:
-                # A child model may have another chart, and is checked by itself.
-                rows = rows.filter(**{f"{relation.name}__isnull": True})
-        rows = rows.exclude(chart_status="")  # their machines have not started
+        rows = without_children(rows).exclude(chart_status="")  # their machines have not started
         if self.model._has_chart_per_row():
             self._check_each_row(rows, timers.filter(kind__in=("handler", "message")))
         else:
             self._check_in_groups(rows)
+        for row, reasons in stuck_rows(rows):
+            states = _chart_of(row).states  # one that is missing has been reported
+            found = {(each.reason, each.state) for each in reasons if each.state in states}
+            problems = [{"kind": f"stuck_{reason}", "name": state} for reason, state in found]
+            self._report(problems, [row.timer_scope])
+
+    def count_stuck(self, rows: QuerySet[Any]) -> int:
+        return sum(1 for _ in stuck_rows(rows))
 
     def _check_in_groups(self, rows: QuerySet[Any]) -> None:
         """The database groups the rows by their states. Only those with a history are loaded."""
@@ -37,13 +42,13 @@ class ChartCheck(HostCheck):
         for states, count in simple.values_list("chart_states").annotate(size=Count("*")):
             if problems := self._problems(self.model, "", states, ""):
                 keys = simple.filter(chart_states=states).values_list("pk", flat=True)
-                pk = keys.order_by("pk").first()
-                self._report(problems, scope_of_pk(self.model, pk, rows.db), count)
+                scope_of = scope_maker(self.model, rows.db)
+                self._report(problems, list(map(scope_of, keys.order_by("pk")[:MOST_ROWS])), count)
         others = rows.exclude(HAS_NO_HISTORY)
         for chunk in in_chunks(others.values_list("pk", "chart_states", "chart_data", named=True)):
             for pk, states, data in chunk:
                 scope = scope_of_pk(self.model, pk, rows.db)
-                self._report(self._problems(self.model, scope, states, data), scope)
+                self._report(self._problems(self.model, scope, states, data), [scope])
 
     def _check_each_row(self, rows: QuerySet[Any], timers: QuerySet[Any]) -> None:
         for chunk in in_chunks(rows):
@@ -51,7 +56,7 @@ class ChartCheck(HostCheck):
             for row in chunk:
                 scope = row.timer_scope
                 problems = self._problems(row, scope, row.chart_states, row.chart_data)
-                self._report(problems, scope)
+                self._report(problems, [scope])
                 if not any(problem["kind"] == "unreadable_machine" for problem in problems):
                     fitting[scope] = row
             for scope, event in timers.filter(scope__in=fitting).values_list("scope", "event"):
@@ -74,9 +79,9 @@ class ChartCheck(HostCheck):
         moved = chart.moved_states(set(states.split()))
         return [{"kind": "moved_state", "name": state} for state in moved]
 
-    def _report(self, problems: Iterable[dict[str, Any]], example: str, count: int = 1) -> None:
-        for problem in problems:
-            self.findings.add(example=example, count=count, model=self.label, **problem)
+    def _report(self, problems: Iterable[dict[str, Any]], rows: list[str], count: int = 1) -> None:
+        for problem in problems if rows else ():  # they may have moved on since they were counted
+            self.findings.add(example=rows[0], count=count, model=self.label, rows=rows, **problem)
 
 
 def _chart_of(host: Any) -> Chart:

@@ -5,16 +5,15 @@ import re
 from functools import cache
 from typing import Any
 
-from django.apps import apps
-from django.db import router
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Q
 
 from ..._conf import config
 from ..._core.overrides import is_overridden
 from ..._kinds import kind_named
 from ..._operating.findings import Findings, Group, HostCheck
+from ..._operating.stuck import host_rows
 from ...deliveries import ModelDelivery
-from ...models import TimerHost, TimerJob, _tenancy
+from ...models import TimerJob, _tenancy
 from ...models._extras import Extras
 from ...models._scopes import model_of
 from . import groups
@@ -45,9 +44,8 @@ class Search:
         for extras, count, example in groups.by_schedule(pending):
             self._check_schedule(Extras(json.loads(extras)), example, count)
         events = pending.filter(is_ours).exclude(IS_FAILURE_STEP).order_by()
-        for model in apps.get_models():
-            if issubclass(model, TimerHost) and not model._meta.proxy:
-                self._check_rows(model, events)
+        for rows in host_rows(self.database):
+            HostCheck.of(rows.model, self.findings).check_rows(rows, events)
         return self.findings
 
     def _check_group(self, group: Group) -> None:
@@ -87,13 +85,3 @@ class Search:
             _ = extras.series, extras.calendar
         except Exception as error:
             self.findings.add("unreadable_schedule", example, count, error=error)
-
-    def _check_rows(self, model: type[Model], timers: QuerySet[Any]) -> None:
-        # As in a delivery: rows on another database than the usual one have their timers there.
-        is_usual = self.database == router.db_for_write(TimerJob)
-        database = router.db_for_write(model) if is_usual else self.database
-        for prefix in _tenancy.current.prefixes(model):
-            with _tenancy.current.entered(prefix, database):
-                if router.allow_migrate_model(database, model):
-                    rows = model._base_manager.using(database).order_by()
-                    HostCheck.of(model, self.findings).check_rows(rows, timers)

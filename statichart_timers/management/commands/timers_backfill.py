@@ -16,7 +16,8 @@ _MAX_CHUNK = 10_000
 class Command(TimersCommand):
     help = (
         "Arm the timed transitions of TimedFSM rows that are older than their timer, or came from "
-        "raw SQL or a fixture. A second run adds nothing, however much later."
+        "raw SQL or a fixture, and start the invocations that the active states of ChartModel "
+        "rows lack. A second run adds nothing, however much later."
     )
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -107,7 +108,7 @@ class Command(TimersCommand):
 def _chosen(timed: list[Any], labels: list[str]) -> list[Any]:
     """A model stands for its children too, and a proxy for its concrete model."""
     if not timed:
-        raise CommandError("No installed TimedFSM model has a timed transition.")
+        raise CommandError("There is no ChartModel, and no TimedFSM model has a timed transition.")
     chosen = [] if labels else timed
     for label in labels:
         named = tuple(
@@ -117,8 +118,8 @@ def _chosen(timed: list[Any], labels: list[str]) -> list[Any]:
         )
         if not (found := [model for model in timed if issubclass(model, named)]):
             raise CommandError(
-                f"{label!r} names no TimedFSM model with a timed transition. "
-                f"These have one: {', '.join(model._meta.label for model in timed)}."
+                f"{label!r} names no TimedFSM model with a timed transition, and no ChartModel. "
+                f"These are: {', '.join(model._meta.label for model in timed)}."
             )
         chosen += found
     return chosen

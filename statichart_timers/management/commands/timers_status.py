@@ -38,10 +38,13 @@ class Command(TimersCommand):
         max_lag = parse_duration(_MAX_LAG if given is None else given, field="--max-lag")
         status = get_status(_filters.selected(self.database, options))
         queues = _asked_for(status, _filters.values_of("queue", options))
+        # A workflow is in no queue, and a check with a filter should stay quick.
+        stuck = None if _filters.is_filtered(options) else status.stuck
         self.report(
             {
                 "now": status.now,
                 **_document(status),
+                "stuck": stuck,
                 "queues": {queue: _document(each) for queue, each in queues.items()},
             },
             *table(
@@ -51,6 +54,7 @@ class Command(TimersCommand):
             "",
             _waiting(status),
             *_troubles(status),
+            *_stuck(stuck),
             *_holds(self.database),
         )
         if (options["check"] or given is not None) and status.lag > max_lag:
@@ -100,6 +104,11 @@ def _troubles(figures: Figures) -> list[str]:
         )
         if count
     ]
+
+
+def _stuck(count: int | None) -> list[str]:
+    counted = "1 workflow is" if count == 1 else f"{count or 0:,} workflows are"
+    return [f"{counted} stuck: see timers_check"] if count else []
 
 
 def _holds(database: str) -> list[str]:

@@ -154,7 +154,10 @@ def _family(
 def _calls(row: ChartModel, timers: TimerQuerySet, site: AdminSite | None) -> dict[str, object]:
     """The timers of invoked functions, each of which has a scope of its own."""
     start = invocation_scope(row.timer_scope, "")
-    jobs, has_more = of_scope(timers.filter(scope_starts_with(start), extras__invocation=True))
+    own = timers.filter(scope_starts_with(start), kind__in=("invocation", "undo"))
+    jobs, has_more = of_scope(own)
+        timers.filter(scope_starts_with(start), kind__in=("invocation", "undo"))
+    )
 
     def is_own(job: TimerJob) -> bool:  # another row's text key may start as this one's does
         return split_invocation_scope(job.scope)[0] == row.timer_scope

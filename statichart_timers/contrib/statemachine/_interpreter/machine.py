@@ -34,6 +34,17 @@ class Invocation:
         """Of its timers."""
         return f"_invoke.{self.visit}"
 
+    @property
+    def place(self) -> str:
+        """What is kept of it once it has ended."""
+        function = "" if self.kind in ("child", "timeout") else self.target
+        return f"{self.state} {self.position} {self.kind} {function}"
+
+    @classmethod
+    def at(cls, place: str) -> "Invocation":
+        state, position, kind, function = place.split(" ", 3)
+        return cls("", "", state, int(position), kind, function)  # type: ignore[arg-type]
+
 
 @dataclass
 class Parent:
@@ -67,6 +78,13 @@ class Machine:
     invocations: list[Invocation] = field(default_factory=list)
     #: The send ids of the posted events that wait for a state to take them.
     kept: list[str] = field(default_factory=list)
+    #: The `place` of each invocation that has ended while its state is still active. Release 1.1.0
+    #: did not note them.
+    ended: list[str] = field(default_factory=list)
+    knows_ended: bool = True
+    #: The states that a migration has taken away, each with the one that is yet to be entered for
+    #: it. That is empty if the machine only remembered the state.
+    moves: dict[str, str] = field(default_factory=dict)
     #: The `turn` of its next invocation, and what that was at the latest entry into each state.
     turn: int = 1
     entered: dict[str, int] = field(default_factory=dict)

@@ -181,6 +181,20 @@ class Interpreter:
             self.machine.status = "done"
             self._end()
 
+    @contextmanager
+    def intervention(self, event: Event) -> Iterator[None]:
+        """Surrounds an operator's changes, after which the machine runs until it is at rest."""
+        with self._processing():
+            self.datamodel.event = event
+            self._callbacks.begin(event)
+            yield
+            self._loop()
+
+    def jump(self, transition: Transition) -> None:
+        """Take a transition that the chart does not have."""
+        self._change_states([transition], None)
+        self._cancel_invocations(self.taken[-1])
+
     # The loop.
 
     @contextmanager
@@ -229,6 +243,7 @@ class Interpreter:
                 return  # a transition without an event has just left its state
             if event.is_last:
                 self.cancel_invoke(sender, event)
+                self.machine.ended += [] if sender.is_left else [sender.place]
             if source := self._declaration(sender):
                 self.execute_content(source.finalize)
         for invocation in self.machine.invocations:
@@ -462,6 +477,8 @@ class Interpreter:
     def _cancel_invocations(self, step: Microstep) -> None:
         """It follows the microstep, since one that an error undoes keeps its invocations."""
         changed = {*step.exited, *step.entered}  # entered too, for one that `is_left`
+        ended = self.machine.ended
+        ended[:] = [each for each in ended if Invocation.at(each).state not in changed]
         sender = self._last_external and self._last_external.invocation
         for invocation in [each for each in self.machine.invocations if each.state in changed]:
             # A child's last step may send an event and then end. If that event leaves the state,

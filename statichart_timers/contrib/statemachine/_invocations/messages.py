@@ -18,6 +18,7 @@ from statichart_timers import Event as TimerEvent
 from .._errors import EndlessChart, UnhandledFailure
 from .._interpreter.machine import Event, Invocation
 from .._interpreter.run import Run
+from .._repair.slots import is_invoked_now
 from .._storage.timers import LAST_ORDINAL, VERSION_KEY, as_data, as_event
 from .posted import dedup_id, keep_or_discard
 
@@ -115,7 +116,8 @@ def receive(run: Run, fired: TimerEvent) -> Discarded | Snooze | None:
     if route and route.target:
         event.name = event.name.removeprefix(RELAYED)
     elif route and route.visit:
-        if (invocation := run.machine.invocation(route.visit)) is None:
+        invocation, owner = run.machine.invocation(route.visit), run.row._chart_owner_row()  # type: ignore[attr-defined]
+        if invocation is None or not is_invoked_now(invocation, run.chart, owner.chart_invokes):
             return Discarded("superseded")
         event.invocation, event.invoke_id, event.is_last = invocation, invocation.id, route.is_last
         if route.is_last and event.name == DONE:

@@ -22,6 +22,7 @@ _READABLE = ("v1:", "v2:", _HEADER)  # each only adds to the one before
 #: What follows is the variables, through the `CODEC` and in base64. JSON has no line breaks.
 ENCODED = "\ncodec:"
 
+IS_FROM_RELEASE_1 = ~Q(chart_data__startswith=_HEADER)
 #: The rows that remember no state, told by how their `chart_data` starts.
 HAS_NO_HISTORY = Q(
     chart_data__regex=r'^v[123]:\[\["dict","progress",\[[^]]*\],"history",\["dict"\]'
@@ -88,6 +89,10 @@ class Stored:
             data["unbound"] = machine.unbound
         if machine.kept:
             data["kept"] = machine.kept
+        if machine.ended or not machine.knows_ended:
+            data["ended"] = machine.ended if machine.knows_ended else None
+        if machine.moves:
+            data["moves"] = machine.moves
         if machine.parent or machine.invocations:
             invocations = list(map(vars, machine.invocations))
             parent = machine.parent and vars(machine.parent)
@@ -147,6 +152,9 @@ def read_data(scope: str, chart_data: str) -> Stored:
             ids=_of_type(int, data["progress"]["ids"]),
             unbound=_names(data.get("unbound", [])),
             kept=_names(data.get("kept", [])),
+            ended=[Invocation.at(each).place for each in _names(data.get("ended") or [])],
+            knows_ended=chart_data.startswith(_HEADER) and data.get("ended", []) is not None,
+            moves={_of_type(str, k): _of_type(str, v) for k, v in data.get("moves", {}).items()},
             parent=None if family["parent"] is None else _record(Parent, family["parent"]),
             invocations=[_record(Invocation, each) for each in family["invocations"]],
         )

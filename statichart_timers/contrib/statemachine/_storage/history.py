@@ -22,7 +22,9 @@ from .._invocations.messages import route_of
 
 APP = "statichart_timers.contrib.statemachine"
 
-Cause = Literal["start", "send", "timer", "post", "invocation", "parent", "unexpected"]
+Cause = Literal[
+    "start", "send", "timer", "post", "invocation", "parent", "move", "retry", "unexpected"
+]
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,8 @@ class ChartStep:
 
     `event` is `None` for the first entry and for eventless transitions. `exited` and `entered` are
     ids of states. `cause` says what woke the machine: its `"start"`, a `"send"`, a `"timer"`, a
-    `"post"`, an `"invocation"` of its own, or a `"parent"` that ended it. With
-    `"unexpected"`, no transition was taken, and the posted `event` was discarded.
+    `"post"`, an `"invocation"` of its own, a `"parent"` that ended it, or an operator's `"move"`
+    or `"retry"`. With `"unexpected"`, no transition was taken: the posted `event` was discarded.
     """
 
     at: datetime

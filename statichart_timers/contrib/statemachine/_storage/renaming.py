@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from django.db import connections, router
@@ -16,6 +17,7 @@ from statichart_timers.models import TimerJob
 from ..._internals import RenameRefused, config, envelope, in_chunks, renaming, tenancy
 from .._errors import ChartError
 from .._interpreter.chart import is_valid_id
+from .._interpreter.machine import Invocation
 from .._invocations.messages import RELAYED, route_of
 from .chart_data import ENCODED, read_data
 
@@ -150,7 +152,11 @@ def rename_state(
         is_ours = invocation.id == f"{old}.{invocation.visit}"
         if is_ours and invocation.visit not in repr(stored.variables):
             invocation.id = f"{new}.{invocation.visit}"
-    if invoked or old in in_history or old in machine.entered:
+    ended = list(map(Invocation.at, machine.ended))
+    noted = {*machine.entered, *machine.moves.values(), *(each.state for each in ended)}
+    if invoked or old in in_history or old in noted:
+        machine.ended = [replace(each, state=renamed(each.state)).place for each in ended]
+        machine.moves = {gone: renamed(to) for gone, to in machine.moves.items()}
         by_turn = sorted(machine.entered.items(), key=lambda entry: entry[1])
         machine.entered = {renamed(key): turn for key, turn in by_turn}
         machine.history = {

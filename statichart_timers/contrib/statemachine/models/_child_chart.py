@@ -71,7 +71,7 @@ class ChildChart(ChartModel):
         """Nothing but its parent knows of the row, so it goes too."""
         super()._chart_end_invocation(visit, caller_context)
         if not running_step(self, self._state.db or ""):
-            self.timers.all().cancel_pending()
+            self.timers.all().filter(scope=self.timer_scope).cancel_pending()
             self.delete()
 
 

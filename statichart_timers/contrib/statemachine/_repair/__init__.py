@@ -1,0 +1,1 @@
+"""Finding the rows that are stuck, and setting them going again."""
