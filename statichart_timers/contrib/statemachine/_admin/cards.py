@@ -156,8 +156,6 @@ def _calls(row: ChartModel, timers: TimerQuerySet, site: AdminSite | None) -> di
     start = invocation_scope(row.timer_scope, "")
     own = timers.filter(scope_starts_with(start), kind__in=("invocation", "undo"))
     jobs, has_more = of_scope(own)
-        timers.filter(scope_starts_with(start), kind__in=("invocation", "undo"))
-    )
 
     def is_own(job: TimerJob) -> bool:  # another row's text key may start as this one's does
         return split_invocation_scope(job.scope)[0] == row.timer_scope
