@@ -1,10 +1,12 @@
 """Temporal's development server, which stores in a SQLite file, and its Python SDK."""
 
 import asyncio
+import os
 import socket
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from unittest.mock import patch
 
 from temporalio import activity, workflow
 from temporalio.client import Client
@@ -32,8 +34,14 @@ class TemporalServer(Server):
                 f"--metrics-port={metrics.getsockname()[1]}",
                 *("--db-filename=temporal.db", "--sqlite-pragma=journal_mode=WAL"),
                 "--dynamic-config-value=frontend.enableServerVersionCheck=false",
-                *("--disable-config-env", "--disable-config-file", "--env-file=none.yaml"),
+                *("--disable-config-env", "--disable-config-file"),
             ]
+
+    def start(self):
+        """In a home of its own, so that it reads none of your settings."""
+        home = dict.fromkeys(["HOME", "XDG_CONFIG_HOME"], str(self.folder))
+        with patch.dict(os.environ, home, TEMPORAL_VERSION_CHECK_DISABLED="1"):
+            super().start()
 
     def stop(self):
         self.process.kill()
