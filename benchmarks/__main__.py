@@ -5,6 +5,7 @@ It exits with 1 if a section failed or a target was missed.
 
 import argparse
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -27,7 +28,9 @@ SECTIONS = [
     "tasks",
     "waiting",
     "workflows",
+    "each",
     "memory",
+    "large_each",
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -41,6 +44,7 @@ add("--plot", metavar="FILE", help="draw the saved figures")
 options = parser.parse_args()
 report = Report(options.save, options.rounds, options.without)
 
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it ends what it has started
 server = PostgreSQL(durable=True, max_connections=400)  # for eight processes with ten threads
 with server, tempfile.TemporaryDirectory() as folder:
     os.environ.update(DJANGO_SETTINGS_MODULE="benchmarks.settings", BENCH_FOLDER=folder)

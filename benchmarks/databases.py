@@ -31,6 +31,6 @@ def _switch_to(database):
 def new(name):
     sql(f"CREATE DATABASE {name}")
     with using(database := {"NAME": name}):
-        for app in "django_q", "statichart_timers", "work":
+        for app in "django_q", "statichart_timers", "statichart_timers_charts", "work":
             call_command("migrate", app, run_syncdb=app == "work", verbosity=0)
     return database

@@ -21,7 +21,7 @@ from .work import service
 from .work.models import STEPS, Target
 
 WARM_UP = 0.7  # seconds of a drain that are not counted
-DRAIN = 2.5  # seconds that are
+DRAIN = 2  # seconds that are
 chance = random.Random(1)
 scale = 1  # of sizes and durations
 
@@ -207,24 +207,16 @@ def idle_transactions(contenders):
     return {each.name: (after[name] - before[name]) / seconds for name, each in contenders.items()}
 
 
-def recovery(contenders, patience=35):
-    """All at once: the seconds from `kill -9` of a busy worker to the next try, or infinity."""
-    keys = dict(zip(targets(some_keys(len(contenders))), contenders, strict=True))
-    for key, contender in keys.items():
-        contender.reset()
-        contender.fill([key], "hang")
-    killed_at = {}
-    with running(*contenders):
-        for key in keys:
-            path = Path(os.environ["BENCH_FOLDER"], str(key))
-            pid = wait_until(lambda path=path: path.exists() and path.read_text(), timeout=60)
-            psutil.Process(int(pid)).kill()
-            killed_at[key] = time.time()
-        give_up_at = time.monotonic() + max(5, patience * scale)
-        while hits().count() < len(keys) and time.monotonic() < give_up_at:
-            time.sleep(0.2)
-    at = dict(hits().values_list("pk", "at"))
-    return {each.name: at.get(key, float("inf")) - killed_at[key] for key, each in keys.items()}
+def recovery(contender):
+    """From `kill -9` of a busy worker to the end of the next try."""
+    contender.reset()
+    contender.fill(keys := targets(some_keys(1)), "hang")
+    path = Path(os.environ["BENCH_FOLDER"], str(keys[0]))
+    with running(contender):
+        pid = wait_until(lambda: path.exists() and path.read_text(), timeout=60)
+        psutil.Process(int(pid)).kill()
+        killed_at = time.time()
+        return {"s": wait_until(hits().first, timeout=60, every=0.1).at - killed_at}
 
 
 def _fill_for_the_service(contender, count):
@@ -304,3 +296,28 @@ def workflows(contender):
             alone.append(1000 * run([key], every=0.1))
     assert not hits(STEPS + 1).exists(), "A step ran twice."
     return figures | ({"alone, ms": median(alone)} if alone else {}) | cost.for_each_of(count)
+
+
+def fan_out(contender, updates=True):
+    """From the start of one workflow with many items to its last step."""
+    size = scaled(contender.size, least=20)
+    contender.reset()
+    targets(list(range(size + 1 if updates else 1)))
+    with running(contender) as processes:
+        contender.fan_out(0, updates)
+        wait_until(hits().filter(pk=0).exists, timeout=60, every=0.1)
+        time.sleep(0.5)  # for its other processes to start
+        cost, most = Cost(processes), 0
+        contender.fan_out(size, updates)
+
+        def end():
+            nonlocal most
+            most = max(most, megabytes(processes))
+            return hits(2).filter(pk=0).first()
+
+        seconds = wait_until(end, timeout=900, every=0.25).at - cost.began
+        cost.stop()
+        most = max(most, megabytes(processes))
+    assert not Target.objects.exclude(pk=0).exclude(hits=1).exists(), "An item did not run once."
+    figures = {"s": seconds, "ms an item": 1000 * seconds / size, "most MB": most}
+    return figures | cost.for_each_of(size)

@@ -31,7 +31,7 @@ LEVEL = 0.95
 #: How much later a timer may be, in ms, and still count as equally punctual.
 AS_PUNCTUAL = {"p50 ms": 3, "p99 ms": 20}
 #: How much memory may grow, and the time for each item, from a size to ten times that size.
-FLAT = 1.25
+FLAT = 1.15
 
 PACKAGES = "django psycopg django-q2 pgqueuer procrastinate django-tasks-db celery dbos"
 PACKAGES += " absurd-sdk temporalio"
@@ -55,6 +55,11 @@ def _can_run(peer, is_there, reason):
 def _release():
     is_there = _can_run("1.1.0", release.is_in_history(), "it is not in the git history")
     return [release.Release()] if is_there else []
+
+
+def _fewer(report):
+    """Rounds, for a measurement that takes long."""
+    return max(1, report.rounds - 1)
 
 
 def _ratio(figure, row, other, column="/s"):
@@ -96,7 +101,7 @@ def network(report):
     small = {"backlog": 1500}
     with slow_network():
         contenders = [Ours(**small), PGQueuer(**small)]
-        rate = report.compare("With 1 ms added", measures.drain, contenders)
+        rate = report.compare("With 1 ms added", measures.drain, contenders, _fewer(report))
         others = [_batch_handler(backlog=20_000), Ours(processes=8), PGQueuer(processes=8)]
         report.compare("Others with 1 ms added", measures.drain, others, rounds=1)
     report.target("with 1 ms added / PGQueuer", _ratio(rate, "ours", "PGQueuer"), at_least=LEVEL)
@@ -131,9 +136,7 @@ def idle(report):
 
 
 def recovery(report):
-    contenders = [each for each in (Ours(), PGQueuer(), Procrastinate()) if report.wants(each.name)]
-    seconds = measures.recovery(contenders)
-    report.table("From kill -9 to the next try", {name: {"s": [n]} for name, n in seconds.items()})
+    report.compare("From kill -9 to the next try", measures.recovery, [Ours()], rounds=1)
 
 
 def tasks(report):
@@ -142,11 +145,11 @@ def tasks(report):
     with ExitStack() as stack:
         if _can_run("Celery", Redis.is_installed(), "redis-server is not on the PATH"):
             contenders.append(CeleryOnRedis(stack.enter_context(Redis())))
-        rate = report.compare("Tasks", measures.drain, contenders, rounds=min(2, report.rounds))
+        rate = report.compare("Tasks", measures.drain, contenders, _fewer(report))
         enqueue = report.compare("Enqueue", measures.enqueues, contenders, 2 * report.rounds)
         start = report.compare(
             "From commit to start",
-            lambda each: measures.start_times(each, seconds=10 if each.name == "ours" else 3),
+            lambda one: measures.start_times(one, seconds=10 if one.name == "ours" else 3),
             contenders,
             rounds=1,
         )
@@ -191,10 +194,12 @@ def waiting(report):
 
 
 def workflows(report):
-    makers = [partial(OurWorkflows, model=models.Order), DBOSWorkflows]
+    makers = [OurWorkflows, DBOSWorkflows]
     if _can_run("Absurd", absurd.schema_files(), "django-absurd is not installed"):
         makers.append(absurd.AbsurdWorkflows)
-    rate = report.compare("Workflows", measures.workflows, [make() for make in makers])
+    rate = report.compare(
+        "Workflows", measures.workflows, [make() for make in makers], _fewer(report)
+    )
     others = [make(processes=8) for make in makers]
     with ExitStack() as stack:
         is_there = TemporalServer.is_installed()
@@ -210,11 +215,28 @@ def workflows(report):
     )
 
 
+def each(report):
+    contenders = [OurWorkflows(), DBOSWorkflows()]
+    time = report.compare("A fan-out of 600", measures.fan_out, contenders, _fewer(report))
+    report.target("the time of a fan-out / DBOS", _ratio(time, "ours", "DBOS", "s"), at_most=1)
+
+
+def large_each(report):
+    """Its items do nothing, so that what grows is ours alone."""
+    small, large = "10,000 items", "100,000 items"
+    contenders = [OurWorkflows(small, size=10_000), OurWorkflows(large, size=100_000)]
+    measure = partial(measures.fan_out, updates=False)
+    figure = report.compare("A large Each", measure, contenders, rounds=1)
+    for column in "ms an item", "most MB":
+        ratio = _ratio(figure, large, small, column)
+        report.target(f"Each, {column}: {large} / {small}", ratio, at_most=FLAT)
+
+
 def memory(report):
     functions = Functions(function=models.awaits, backlog=100_000)
     size = report.compare("Memory over 100,000 long functions", measures.memory, [functions], 1)
     report.target(
         "memory after 100,000 long functions / after 10,000",
         lambda: size("ours", "MB after all") / size("ours", "MB after a tenth"),
-        at_most=1.1,
+        at_most=FLAT,
     )

@@ -9,6 +9,7 @@ TIME_ZONE = "UTC"
 INSTALLED_APPS = [
     "django_q",
     "statichart_timers",
+    "statichart_timers.contrib.statemachine",
     "procrastinate.contrib.django",
     "django_tasks_db",
     "benchmarks.work",

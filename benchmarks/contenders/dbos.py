@@ -22,7 +22,7 @@ def _client():
 
 class DBOSWorkflows(Contender):
     name = "DBOS"
-    workflow = "order"
+    size = 600  # of a fan-out
 
     def reset(self):
         _client()
@@ -30,7 +30,10 @@ class DBOSWorkflows(Contender):
 
     def enqueue(self, keys):
         for key in keys:
-            _client().enqueue({"queue_name": "orders", "workflow_name": self.workflow}, key)
+            _client().enqueue({"queue_name": "orders", "workflow_name": "order"}, key)
+
+    def fan_out(self, size, updates):
+        _client().enqueue({"queue_name": "orders", "workflow_name": "fan"}, size)
 
     def workers(self):
         return self.serving(serve)
@@ -45,6 +48,19 @@ def serve(number):
         for _ in range(STEPS):
             step(key)
 
+    @DBOS.workflow(name="item")
+    def item(key):
+        step(key)
+        return key
+
+    @DBOS.workflow(name="fan")
+    def fan(size):
+        handles = [DBOS.enqueue_workflow("items", item, key) for key in range(1, size + 1)]
+        results = [handle.get_result(polling_interval_sec=POLL) for handle in handles]
+        step(0)
+        return results
+
     DBOS.launch()
+    DBOS.register_queue("items", worker_concurrency=20, polling_interval_sec=POLL)
     DBOS.register_queue("orders", worker_concurrency=10, polling_interval_sec=POLL)
     threading.Event().wait()

@@ -1,6 +1,6 @@
 from django_q.models import OrmQ
 
-from benchmarks.work.models import work
+from benchmarks.work.models import Fan, Order, work
 from statichart_timers import Delivered, DeliveryBackend, SendDelayed
 from statichart_timers.models import TimerJob
 from tests.support.processes import Cluster
@@ -51,11 +51,14 @@ class Ours(Contender):
 
 
 class OurWorkflows(Ours):
-    model = None
+    size = 600  # of a fan-out
 
     def reset(self):
-        empty(*self.tables, self.model._meta.db_table)
+        empty(*self.tables, Order._meta.db_table, Fan._meta.db_table)
 
     def enqueue(self, keys):
         for key in keys:
-            self.model.objects.create(pk=key)
+            Order.objects.create(pk=key)
+
+    def fan_out(self, size, updates):
+        Fan.objects.create(size=size, updates=updates)

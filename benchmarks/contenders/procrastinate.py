@@ -27,8 +27,8 @@ class Procrastinate(Contender):
         for key in keys:
             work.defer(key=key)
 
-    def fill(self, keys, kind="update"):
-        work.batch_defer(*({"key": key, "kind": kind} for key in keys))
+    def fill(self, keys):
+        work.batch_defer(*({"key": key} for key in keys))
 
     def workers(self):
         """Its docs advise one job at a time for synchronous tasks."""

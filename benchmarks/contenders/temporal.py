@@ -18,6 +18,7 @@ from tests.support.servers import Server
 from . import Contender
 
 AT_ONCE = 10
+TIMEOUT = timedelta(seconds=5)  # a task that the server loses waits for as long
 
 
 class TemporalServer(Server):
@@ -58,12 +59,12 @@ class Order:
     @workflow.run
     async def run(self, key: int) -> None:
         for _ in range(STEPS):
-            await workflow.execute_activity(step, key, start_to_close_timeout=timedelta(minutes=1))
+            await workflow.execute_activity(step, key, start_to_close_timeout=TIMEOUT)
 
 
 class TemporalWorkflows(Contender):
     name = "Temporal"
-    backlog = 1000
+    backlog = 600
     server = None
 
     def reset(self):

@@ -9,7 +9,7 @@ from django.db.models import F
 from statemachine import State, StateChart
 
 from statichart_timers import timer_function
-from statichart_timers.contrib.statemachine import ChartModel
+from statichart_timers.contrib.statemachine import ChartModel, Each
 from statichart_timers.models import TimerHost, batch_handler, timer_handler
 
 from . import service
@@ -88,3 +88,29 @@ class OrderChart(StateChart):
 
 class Order(ChartModel):
     chart = OrderChart
+
+
+@timer_function
+def item(fan, event):
+    if fan.updates:
+        work(event.data)
+    return event.data
+
+
+class FanChart(StateChart):
+    spreading = State(initial=True, invoke=Each(item, over=lambda fan: range(1, fan.size + 1)))
+    complete = State(final=True)
+
+    done_invoke_spreading = spreading.to(complete)
+
+    def on_enter_complete(self):
+        work(0)
+
+
+class Fan(ChartModel):
+    """A function for each of the keys from 1. Then it updates the row with the key 0."""
+
+    chart = FanChart
+
+    size = models.IntegerField()
+    updates = models.BooleanField()
