@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 
 import psutil
+from django.conf import settings
 from django.db import connection
 
 from tests.support.processes import Cluster
@@ -12,7 +13,7 @@ from tests.support.servers import kill_all
 from tests.support.sql import sql
 from tests.support.waiting import wait_until
 
-from . import CLUSTERS, probes
+from . import CLUSTERS, probes, tasks
 
 
 class Fleet:
@@ -30,6 +31,8 @@ class Fleet:
         return Cluster(
             q=q | ({"recycle": 20} if name == "recycling" else {}),
             database={"PORT": self._pgbouncer.port} if name == "pooled" else {},
+            env=tasks.ENV,
+            INSTALLED_APPS=[*settings.INSTALLED_APPS, tasks.APP],
         )
 
     def __enter__(self):

@@ -19,6 +19,7 @@ from .bulk import BulkCaller
 from .faults import DECK, WHILE_IDLE, Fleet
 from .long_work import LongWorkCaller, wrongs_of_limits
 from .series import SeriesCaller
+from .tasks import TaskCaller, end_periodic_job, wrongs_of_tasks
 from .workflows import WorkflowCaller
 from .workload import Workload
 
@@ -31,11 +32,12 @@ def run(postgresql, pgbouncer, *, timers, bulk, faults, seed):
             injected = soak.inject(fleet, faults)
         fleet.probe(CLUSTERS)
         soak.series.finish()
+        wrongs = end_periodic_job()
         # What is still unfinished after this counts as lost.
         _await_none(TimerJob.objects.filter(finished_at=None), timeout=120)
 
-    wrongs = audit(soak.single.committed_at) | {"waited for a restart": fleet.stalled}
-    wrongs |= wrongs_of_limits(soak.long_work.notes)
+    wrongs |= audit(soak.single.committed_at) | {"waited for a restart": fleet.stalled}
+    wrongs |= wrongs_of_limits(soak.long_work.notes) | wrongs_of_tasks()
     tally = sum((caller.tally for caller in soak.callers), Counter())
     print(f"\nSeed {seed}, {time.monotonic() - began:.0f} s.")
     _show(f"{injected.total()} faults", injected)
@@ -54,6 +56,7 @@ class Soak:
         self.single, self.bulk, self.series = Workload(), BulkCaller(bulk), SeriesCaller()
         self.long_work = LongWorkCaller()
         self.callers = [self.single, self.bulk, self.series, self.long_work, WorkflowCaller()]
+        self.callers.append(TaskCaller())
         self._threads = []
 
     @contextmanager
@@ -133,6 +136,8 @@ def _show_timers():
     )
     print(f"Long functions: {Feed.objects.count()}, with {Piece.objects.count()} checkpoints")
     print(f"Calls under a limit: {timers.filter(delivery='gateway').count()}")
+    for title, kind in ("Tasks", "task"), ("Runs of a periodic job", "periodic"):
+        print(f"{title}: {timers.filter(kind=kind, state='delivered').count()}")
     print(f"Rescued: {timers.filter(last_error__startswith='WorkerLost').count()}")
 
 

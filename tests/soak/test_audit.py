@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from tests.apps.plans.models import Entry
 from tests.apps.purchases.models import Charge, Parcel, Purchase, Result, Visit
 from tests.apps.soak.models import (
     Account,
@@ -21,6 +22,7 @@ from tests.soak.long_work import wrongs_of_limits
 
 from .audit import audit
 from .series import SeriesCaller
+from .tasks import end_periodic_job, wrongs_of_tasks
 
 AN_HOUR = timedelta(hours=1)
 
@@ -140,3 +142,23 @@ def test_the_audit_of_limits_names(wrong, gap, takes, tmp_path):
     (path := tmp_path / "notes").write_text("".join(lines))
     found = [name for name, figures in wrongs_of_limits(path).items() if figures]
     assert [name.endswith(wrong) for name in found] == [True] * bool(wrong)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "asked", "runs"),
+    [
+        (None, "note", 2),
+        ("tasks: lost", "note", 0),
+        ("tasks: ran after a rollback", "nothing", 1),
+        ("tasks: atomic, and ran twice", "note_atomically", 2),
+    ],
+)
+def test_the_audit_of_tasks_names(wrong, asked, runs, db):
+    Entry.objects.create(kind=f"for {asked}", key="k")
+    for _ in range(runs):
+        Entry.objects.create(kind="note", key="k")
+    assert [name for name, keys in wrongs_of_tasks().items() if keys] == [wrong] * bool(wrong)
+
+
+def test_the_audit_misses_a_periodic_job_that_has_ended(db):
+    assert end_periodic_job()["periodic: not one live timer"]
