@@ -12,6 +12,7 @@ from django.db import connections
 from django.db.models import Value
 from django.db.models.expressions import DatabaseDefault
 from django.db.models.functions import Now
+from django.db.models.sql.compiler import SQLInsertCompiler
 
 from ._core.durations import Duration, parse_duration
 from ._core.errors import InvalidTimer
@@ -141,19 +142,19 @@ class TimerClock:
     @contextmanager
     def _sql_follows(self) -> Iterator[None]:
         """Make `Now()` give the virtual time, in a query and as a `db_default`."""
-        usual_default = DatabaseDefault.as_sql
+        usual_value = SQLInsertCompiler.pre_save_val
 
         def now(_: Now, compiler: Any, *args: Any, **kwargs: Any) -> Any:
             return compiler.compile(Value(self.now()))
 
-        def default(expression: Any, compiler: Any, connection: Any) -> Any:
-            if any(isinstance(part, Now) for part in expression.expression.flatten()):
-                return compiler.compile(expression.expression)
-            return usual_default(expression, compiler, connection)
+        def value_to_insert(compiler: Any, field: Any, row: Any) -> Any:
+            value = usual_value(compiler, field, row)
+            parts = value.flatten() if isinstance(value, DatabaseDefault) else ()
+            return value.expression if any(isinstance(part, Now) for part in parts) else value
 
         with (
             patch.multiple(Now, as_postgresql=now, as_sqlite=now),
-            patch.object(DatabaseDefault, "as_sql", default),
+            patch.object(SQLInsertCompiler, "pre_save_val", value_to_insert),
         ):
             yield
 

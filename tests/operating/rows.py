@@ -12,7 +12,7 @@ from statichart_timers.models import TimerJob, TimerState
 from tests.support.timers import effect
 
 FINISHED = ("delivered", "discarded", "cancelled", "failed")
-_ordinals = count(1)
+_ordinals = count(1000)  # clear of those that a test chooses
 
 
 def timer(scope="s", state="scheduled", *, due_in=3600, data=None, context=None, **columns):
