@@ -48,8 +48,8 @@ class Delivery:
 
     def __init__(self, alias: str, given: object) -> None:
         self._where = f"{SETTING}['DELIVERIES'][{alias!r}]"
-        self._entry = entry = _over_defaults(self._where, given, DELIVERY_DEFAULTS)
-        with _reading(self._where, example="'QUEUE': 'timers', 'TIMEOUT': 60, 'MAX_ATTEMPTS': 20"):
+        self._entry = entry = over_defaults(self._where, given, DELIVERY_DEFAULTS)
+        with reading(self._where, example="'QUEUE': 'timers', 'TIMEOUT': 60, 'MAX_ATTEMPTS': 20"):
             self.alias = checked_name("the alias", alias)
             self.queue = checked_name("QUEUE", entry["QUEUE"])
             self.timeout = parse_timeout(entry["TIMEOUT"], field="TIMEOUT")
@@ -59,7 +59,7 @@ class Delivery:
             self.batch = checked_int(
                 "BATCH", entry["BATCH"], 1, MAX_BATCH, f"from 1 to {MAX_BATCH}"
             )
-        with _reading(self._where, example="'RATE': '5/s', 'CONCURRENCY': 2"):
+        with reading(self._where, example="'RATE': '5/s', 'CONCURRENCY': 2"):
             self.rate = parse_rate(entry["RATE"])
             self.concurrency: int | None = entry["CONCURRENCY"]
             if self.concurrency is not None:
@@ -86,7 +86,7 @@ class Delivery:
 
     @cached_property
     def grace(self) -> timedelta:
-        with _reading(f"the backend of {self._where}", example="grace = '60s'"):
+        with reading(f"the backend of {self._where}", example="grace = '60s'"):
             return parse_duration(self.backend.grace or "0s", field="grace")
 
     @cached_property
@@ -97,7 +97,7 @@ class Delivery:
 
 class Config:
     def __init__(self, given: object) -> None:
-        entry = _over_defaults(SETTING, given, DEFAULTS)
+        entry = over_defaults(SETTING, given, DEFAULTS)
         deliveries = {"default": {}, **_mapping(f"{SETTING}['DELIVERIES']", entry["DELIVERIES"])}
         self.deliveries = {alias: Delivery(alias, each) for alias, each in deliveries.items()}
         #: Those that have a `RATE` or a `CONCURRENCY`.
@@ -106,11 +106,11 @@ class Config:
         }
         self.retention = None
         if entry["RETENTION"] is not None:
-            with _reading(SETTING, example="'RETENTION': '7 days'"):
+            with reading(SETTING, example="'RETENTION': '7 days'"):
                 self.retention = parse_duration(entry["RETENTION"], field="RETENTION")
         self._codec = None
         if entry["CODEC"] is not None:
-            self._codec = _over_defaults(f"{SETTING}['CODEC']", entry["CODEC"], CODEC_DEFAULTS)
+            self._codec = over_defaults(f"{SETTING}['CODEC']", entry["CODEC"], CODEC_DEFAULTS)
 
     @cached_property
     def codec(self) -> Codec | None:
@@ -149,7 +149,7 @@ def _mapping(where: str, given: object) -> Mapping[str, Any]:
     return given
 
 
-def _over_defaults(where: str, given: object, defaults: dict[str, Any]) -> dict[str, Any]:
+def over_defaults(where: str, given: object, defaults: dict[str, Any]) -> dict[str, Any]:
     entry = _mapping(where, given)
     for key in entry:
         if key not in defaults:
@@ -160,7 +160,7 @@ def _over_defaults(where: str, given: object, defaults: dict[str, Any]) -> dict[
 
 
 @contextmanager
-def _reading(where: str, *, example: str) -> Iterator[None]:
+def reading(where: str, *, example: str) -> Iterator[None]:
     try:
         yield
     except InvalidTimer as error:

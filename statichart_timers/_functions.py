@@ -12,15 +12,15 @@ from inspect import signature
 from reprlib import repr as brief
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
-from asgiref.sync import iscoroutinefunction, sync_to_async
+from asgiref.sync import sync_to_async
 from django.utils.module_loading import autodiscover_modules
 
-from ._core.durations import Duration, parse_timeout
+from ._core.durations import Duration
 from ._core.effects import Event
 from ._core.errors import InvalidTimer
 from ._core.limits import checked_name
-from ._core.retry import Failure, Retry, checked_retry
-from ._core.states import IN_TRANSACTION, ON_EVENT_LOOP, ON_THREAD
+from ._core.options import Options
+from ._core.retry import Failure, Retry
 
 if TYPE_CHECKING:
     from .models import HostTimers, TimerJob
@@ -64,8 +64,7 @@ class TimerFunction(Generic[_Target]):
         #: Seconds, or `None` for its delivery's `TIMEOUT`.
         self.timeout = timeout
         self.atomic = atomic
-        without_transaction = ON_EVENT_LOOP if iscoroutinefunction(function) else ON_THREAD
-        self._runner = IN_TRANSACTION if atomic else without_transaction
+        self._runner = Options(atomic=atomic).runner(function)
         self.hidden_rows = hidden_rows
 
     def __call__(self, target: _Target, event: Event) -> Any:
@@ -241,15 +240,12 @@ def timer_function(
     """
     if hidden_rows not in (None, "fire", "discard"):
         raise InvalidTimer(f'hidden_rows must be "fire" or "discard", not {brief(hidden_rows)}.')
-    retry, delivery = checked_retry(retry), checked_name("delivery", delivery)
-    seconds = parse_timeout(timeout, field="timeout")
-    if not isinstance(atomic, bool):
-        raise InvalidTimer(f"atomic must be True or False, not {brief(atomic)}.")
+    options = Options(retry, timeout, atomic, delivery).checked()
 
     def decorate(function: Callable[..., Any]) -> TimerFunction[Any]:
         if not callable(function):
             raise InvalidTimer(f"name must be a keyword: write @timer_function(name={function!r}).")
-        path = _path_of(function)
+        path = path_of(function)
         if name is None and ("<" in path or path.startswith("__main__.")):
             raise InvalidTimer(
                 f"name is needed, since a worker cannot import {path}. Define the function at the "
@@ -257,10 +253,10 @@ def timer_function(
             )
         stored = path if name is None else checked_name("name", name)
         # The same path again is the same function, in a module that was imported twice.
-        if (other := _registry.get(stored)) and _path_of(other._function) != path:
-            raise InvalidTimer(f"name {stored!r} is taken by {_path_of(other._function)}.")
+        if (other := _registry.get(stored)) and path_of(other._function) != path:
+            raise InvalidTimer(f"name {stored!r} is taken by {path_of(other._function)}.")
         _registry[stored] = TimerFunction(
-            function, stored, retry, delivery, seconds, atomic, hidden_rows
+            function, stored, **options._asdict(), hidden_rows=hidden_rows
         )
         return _registry[stored]
 
@@ -273,7 +269,7 @@ def find(name: str) -> TimerFunction[Any]:
         autodiscover_modules("timers")
     module = name
     while name not in _registry and (module := module.rpartition(".")[0]):
-        if _try_import(module):
+        if try_import(module):
             break
     if name not in _registry:
         raise LookupError(
@@ -289,7 +285,7 @@ def find_or_none(name: str) -> TimerFunction[Any] | None:
     return None
 
 
-def _try_import(module: str) -> bool:
+def try_import(module: str) -> bool:
     parts = module.split(".")
     if "__main__" in parts or not all(parts):  # importing `__main__` would run a program
         return False
@@ -302,5 +298,5 @@ def _try_import(module: str) -> bool:
     return True
 
 
-def _path_of(function: Callable[..., Any]) -> str:
+def path_of(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{getattr(function, '__qualname__', '<unnamed>')}"

@@ -33,9 +33,6 @@ class Ticket(ChartModel):
     def on_enter_open(self):
         self.timers.resume("breach", keep_remaining=True)
 
-    def on_enter_closed(self):
-        self.timers.cancel("breach")  # or it would stay suspended for ever
-
     @timer_handler("breach")
     def escalate(self, event):
         self.escalated_at = timezone.now()

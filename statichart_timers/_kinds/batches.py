@@ -8,8 +8,7 @@ from .._core.delivery import Answer, Discarded, RowIsLocked
 from .._core.effects import SendDelayed, event_with_key
 from .._store import store_for
 from ..models import TimerHost, TimerJob
-from ..models._batch_handlers import call_batch_handler
-from ..models._handlers import batch_events_of, handlers_of
+from ..models._handlers import batch_events_of, call_batch_handler, handlers_of
 from ..models._hidden import status_of
 from ..models._scopes import model_of, rows_of
 

@@ -11,10 +11,10 @@ from .._core.delivery import Answer, Delivered
 from .._core.effects import SendDelayed
 from .._core.errors import InvalidTimer
 from .._core.log import logger
+from .._core.options import Options, options_of
 from .._core.retry import Failure, Retry
 from .._operating.findings import Findings, Group
 from .._tasks import framework, stored
-from .._tasks.options import Options, options_of
 from .._worker.current import current_timer
 from ..models import TimerJob
 from ..models._handlers import call_handler

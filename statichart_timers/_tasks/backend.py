@@ -10,16 +10,16 @@ from django.apps import apps
 from django.core.checks import CheckMessage, Error
 from django.core.exceptions import ImproperlyConfigured
 
-from .._conf import BadSetting, _over_defaults, _reading, config
+from .._conf import BadSetting, config, over_defaults, reading
 from .._core.durations import whole_milliseconds
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
+from .._core.options import Options, options_of
 from .._payload import envelope
 from .._store import store_for
 from .._store.base import NewTimer
 from . import stored
 from .framework import BaseTaskBackend, InvalidTask, base, exceptions, signals
-from .options import Options, options_of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -112,8 +112,8 @@ class TimerBackend(BaseTaskBackend):
     def _timer_options(self) -> Options:
         where = f"TASKS[{self.alias!r}]['OPTIONS']"
         defaults = {name.upper(): value for name, value in Options._field_defaults.items()}
-        given = _over_defaults(where, self.options, defaults)
-        with _reading(where, example="'RETRY': Retry(attempts=3), 'TIMEOUT': '5m'"):
+        given = over_defaults(where, self.options, defaults)
+        with reading(where, example="'RETRY': Retry(attempts=3), 'TIMEOUT': '5m'"):
             return Options(*given.values()).checked()
 
 

@@ -18,14 +18,14 @@ from .._core.durations import Duration, parse_duration
 from .._core.errors import CorruptPayload, InvalidTimer
 from .._core.limits import MAX_CALLER_ORDINAL, checked_name
 from .._core.log import logger
+from .._core.options import Options
 from .._core.retry import Failure, Retry
-from .._functions import _path_of
+from .._functions import path_of
 from .._store import clock, store_for
 from .._store.base import NewTimer
 from ..schedules import Cron, Every
 from ..schedules._series import Series, next_occurrence
 from ..schedules._stored import anchored, to_data
-from .options import Options
 
 if TYPE_CHECKING:
     from ..models import TimerJob, TimerQuerySet
@@ -159,14 +159,14 @@ def periodic(
             raise InvalidTimer(
                 "A @task cannot be @periodic. Leave @task out, or enqueue it from a periodic job."
             )
-        path = _path_of(function)
+        path = path_of(function)
         try:
             inspect.signature(function).bind()
         except TypeError as error:
             raise InvalidTimer(f"{path} must be a function with no arguments: {error}.") from None
         stored = path if name is None else checked_name("name", name)
-        if (other := _registry.get(stored)) and _path_of(other._function) != path:
-            raise InvalidTimer(f"name {stored!r} is taken by {_path_of(other._function)}.")
+        if (other := _registry.get(stored)) and path_of(other._function) != path:
+            raise InvalidTimer(f"name {stored!r} is taken by {path_of(other._function)}.")
         _registry[stored] = PeriodicJob(function, stored, rule, options)
         return _registry[stored]
 

@@ -24,7 +24,7 @@ from django.core.exceptions import ImproperlyConfigured
 from .._conf import config
 from .._core.errors import TimerCancelled, WorkerLost
 from .._core.states import FINISHED
-from .._functions import _try_import
+from .._functions import try_import
 from .._payload import envelope
 from . import framework
 
@@ -59,7 +59,7 @@ def find_task(path: str) -> Any:
     if not framework.IS_INSTALLED:
         raise ImproperlyConfigured("On Django 5.2, a task needs statichart-timers[tasks].")
     module = path
-    while (module := module.rpartition(".")[0]) and not _try_import(module):
+    while (module := module.rpartition(".")[0]) and not try_import(module):
         pass
     try:
         found = attrgetter(path.removeprefix(f"{module}."))(sys.modules[module])

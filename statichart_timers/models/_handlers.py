@@ -3,16 +3,20 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
+from reprlib import repr as brief
 from typing import Any, NamedTuple, TypeVar, cast
 
 from asgiref.sync import async_to_sync
 from django.apps import apps
+from django.db.models import Model
 
+from .._core.delivery import Answer, Delivered, Discarded, Snooze, SnoozeKeepingWrites, as_answer
 from .._core.durations import Duration, parse_timeout
+from .._core.effects import Event
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
 from .._core.retry import Retry, checked_retry
@@ -130,6 +134,29 @@ def call_handler(handler: Handler, *arguments: object) -> Any:
             with suppress(RuntimeError):  # it has just ended, and its loop is closed
                 task.get_loop().call_soon_threadsafe(task.cancel)
             ended.wait(_SECONDS_TO_UNWIND)
+
+
+def call_batch_handler(handler: Handler, fired: list[tuple[Any, Event]]) -> list[Answer]:
+    """An answer for each `(row, event)`, in order."""
+    # Noted first, because the handler may sort its list, and deleting a row clears its key.
+    model, position = type(fired[0][0]), {row.pk: index for index, (row, _) in enumerate(fired)}
+    given = call_handler(handler, fired)
+    if isinstance(given, list | tuple) and any(isinstance(x, Discarded | Snooze) for x in given):
+        raise TypeError(f"A batch handler must answer with {{row: answer}}, not {brief(given)}.")
+    if not isinstance(given, Mapping):
+        return [_batch_answer(given)] * len(position)
+    answers: list[Answer] = [Delivered()] * len(position)
+    for row, answer in given.items():
+        if isinstance(row, model) and row.pk in position:
+            answers[position[row.pk]] = _batch_answer(answer)
+        elif isinstance(row, Model) or isinstance(answer, Discarded | Snooze):
+            raise TypeError(f"A batch handler answered for {brief(row)}, which it was not given.")
+    return answers
+
+
+def _batch_answer(returned: object) -> Answer:
+    answer = as_answer(returned)
+    return SnoozeKeepingWrites(answer.delay) if isinstance(answer, Snooze) else answer
 
 
 def _marker(

@@ -9,10 +9,10 @@ from .._core.effects import Event
 from .._core.errors import InvalidTimer
 from .._core.limits import checked_name
 from .._core.retry import Failure, Retry
-from ._batch_handlers import call_batch_handler
 from ._handlers import (
     Handler,
     batch_events_of,
+    call_batch_handler,
     call_handler,
     failure_handlers_of,
     handlers_of,

@@ -1,3 +1,5 @@
+"""Cancels that came while their timers were executing."""
+
 from django.db import models
 from django.db.models import Q
 from django.db.models.expressions import RawSQL

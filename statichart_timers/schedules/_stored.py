@@ -1,4 +1,4 @@
-"""Rules and calendars as plain data, for a timer's payload.
+"""Rules and calendars as plain data, for a timer's `extras`.
 
 This is a stored format: what one release has written, every later one must read. A key whose
 value would be null is left out.

@@ -6,6 +6,7 @@ from datetime import timedelta
 from itertools import accumulate, cycle
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.db import transaction
 
 from statichart_timers import InvalidTimer
@@ -128,6 +129,11 @@ def test_a_pause_holds_a_delivery_and_what_is_armed_meanwhile(clock, limit):
     timers.unpause_delivery("gateway")
     fired = clock.advance("0s")
     assert (set(fired), fired[0]) == ({before, meanwhile, long, behind}, before)
+
+
+def test_a_pause_has_async_twins(db):
+    calls = timers.apause_delivery, timers.apause_delivery, timers.aunpause_delivery
+    assert [async_to_sync(call)("default") for call in calls] == [True, False, True]
 
 
 @pytest.mark.parametrize("call", ["pause_delivery", "unpause_delivery"])

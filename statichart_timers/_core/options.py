@@ -1,4 +1,4 @@
-"""How a task or a periodic job is run."""
+"""How a timer function, a task or a periodic job is run."""
 
 from collections.abc import Callable
 from reprlib import repr as brief
@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from asgiref.sync import iscoroutinefunction
 
-from .._core.durations import parse_timeout
-from .._core.errors import InvalidTimer
-from .._core.limits import checked_name
-from .._core.retry import Retry, checked_retry
-from .._core.states import IN_TRANSACTION, ON_EVENT_LOOP, ON_THREAD
+from .durations import parse_timeout
+from .errors import InvalidTimer
+from .limits import checked_name
+from .retry import Retry, checked_retry
+from .states import IN_TRANSACTION, ON_EVENT_LOOP, ON_THREAD
 
 
 class Options(NamedTuple):
