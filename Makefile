@@ -44,8 +44,12 @@ test-all: $(VENV)/.dev
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak $(ARGS)
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench build/absurd
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Only its SQL is read. The package itself needs Python 3.12 and Django 6, so it is kept apart.
+build/absurd: | $(VENV)/.bench
+	$(BIN)/python -m pip install --quiet --no-deps --ignore-requires-python --target $@ django-absurd
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

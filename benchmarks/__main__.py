@@ -29,6 +29,8 @@ SECTIONS = [
     "waiting",
     "workflows",
     "each",
+    "millions",
+    "stuck",
     "memory",
     "large_each",
 ]

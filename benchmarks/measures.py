@@ -116,7 +116,7 @@ def enqueues(contender):
 
 
 def drain(contender):
-    seconds, count = DRAIN * scale, int(contender.backlog * (0.3 + 0.7 * scale))
+    seconds, count = max(0.4, DRAIN * scale), int(contender.backlog * (0.3 + 0.7 * scale))
     if isinstance(contender, Release):
         return {"/s": contender.measure(f"drain(Ours(), 'update', {count}, {seconds})['rate']")}
     contender.reset()

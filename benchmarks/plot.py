@@ -2,27 +2,32 @@ from statistics import median
 
 import matplotlib.pyplot as plt
 
-OURS = ("statichart_timers", "a ", "ordinary handlers")
+#: A title, the column, and the tables that the rows come from.
 PANELS = [
-    ("Drain", "rate", "Drain, jobs a second", "linear"),
-    ("Batches", "rate", "Drain with batches, jobs a second", "linear"),
-    ("Calls", "schedule", "schedule, calls a second", "linear"),
-    ("Lateness", "p99 ms", "Lateness at p99, ms (less is better)", "log"),
+    ("Timers a second", "/s", ["Timers", "Other timers"]),
+    ("Tasks a second", "/s", ["Tasks"]),
+    ("Five-step workflows a second", "/s", ["Workflows", "Workflows on Temporal"]),
+    ("Lateness of a timer at p99, ms (less is better)", "p99 ms", ["Lateness"]),
 ]
+LEFT_OUT = ("1.1.0", "processes", "no queue", "batch", "sharing")
 
 
-def plot(results, path):
+def plot(tables, path):
     """Bars are medians, and whiskers run from the least round to the most."""
-    figure, panels = plt.subplots(2, 2, figsize=(13, 6), layout="constrained")
-    for panel, (section, column, title, scale) in zip(panels.flat, PANELS, strict=True):
-        for name, columns in results[section].items():
-            figures = columns[column]
+    figure, panels = plt.subplots(2, 2, figsize=(11, 5), layout="constrained")
+    for panel, (title, column, sources) in zip(panels.flat, PANELS, strict=True):
+        rows = {name: row for each in sources for name, row in tables.get(each, {}).items()}
+        for name in sorted(rows, key=lambda name: not name.startswith("ours")):
+            if any(text in name for text in LEFT_OUT):
+                continue
+            figures = rows[name][column]
             middle = median(figures)
             spread = [[middle - min(figures)], [max(figures) - middle]]
-            colour = "#0c6e4b" if name.startswith(OURS) else "#b8bec4"
-            bar = panel.barh(name, middle, xerr=spread, color=colour, ecolor="#444")
+            colour = "#0c6e4b" if name.startswith("ours") else "#b8bec4"
+            label = name.replace("ours", "statichart_timers").replace(", ", ",\n")
+            bar = panel.barh(label, middle, xerr=spread, color=colour, ecolor="#444")
             panel.bar_label(bar, [f"{middle:,.0f}"], padding=4)
-        panel.set(title=title, xscale=scale)
+        panel.set(title=title)
         panel.margins(x=0.15)
         panel.invert_yaxis()
         panel.spines[["top", "right"]].set_visible(False)

@@ -2,6 +2,8 @@
 
 import os
 import platform
+import subprocess
+import sys
 from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import version
@@ -14,15 +16,16 @@ from tests.support.sql import sql
 from . import databases, measures
 from .contenders import absurd, release
 from .contenders.celery import CeleryOnRedis
+from .contenders.copies import Functions, OursAmongMany
 from .contenders.dbos import DBOSWorkflows
 from .contenders.floor import Floor
-from .contenders.functions import Functions
 from .contenders.ours import Ours, OurWorkflows
 from .contenders.pgqueuer import AwaitingPGQueuer, PGQueuer, PGQueuerInSets
 from .contenders.procrastinate import AwaitingProcrastinate, Procrastinate
 from .contenders.tasks import OurTasks, TasksDB
 from .contenders.temporal import TemporalServer, TemporalWorkflows
 from .network import slow_network
+from .stuck import CASES
 from .work import models, service
 from .work.tasks import atomically
 
@@ -195,7 +198,7 @@ def waiting(report):
 
 def workflows(report):
     makers = [OurWorkflows, DBOSWorkflows]
-    if _can_run("Absurd", absurd.schema_files(), "django-absurd is not installed"):
+    if _can_run("Absurd", absurd.schema_files(), f"its schema is not in {absurd.FOLDER}"):
         makers.append(absurd.AbsurdWorkflows)
     rate = report.compare(
         "Workflows", measures.workflows, [make() for make in makers], _fewer(report)
@@ -219,6 +222,32 @@ def each(report):
     contenders = [OurWorkflows(), DBOSWorkflows()]
     time = report.compare("A fan-out of 600", measures.fan_out, contenders, _fewer(report))
     report.target("the time of a fan-out / DBOS", _ratio(time, "ours", "DBOS", "s"), at_most=1)
+
+
+def millions(report):
+    crowded = OursAmongMany("a million pending")
+    with databases.using(database := databases.new("millions")):
+        crowded.stock(measures.scaled(1_000_000))
+
+    def measure(contender):
+        with databases.using(database if contender is crowded else {}):
+            return measures.calls(contender) | measures.drain(contender)
+
+    contenders = [Ours("an empty table"), crowded]
+    report.compare("By the size of the table", measure, contenders, _fewer(report))
+
+
+def stuck(report):
+    """That program has settings and a server of its own."""
+    rows = measures.scaled(1_000_000, least=1000)
+    command = [sys.executable, "-m", "benchmarks.stuck", f"--rows={rows}"]
+    settings = {"DJANGO_SETTINGS_MODULE": "tests.settings"}
+    output = subprocess.run(command, env=os.environ | settings, stdout=subprocess.PIPE, text=True)
+    lines = [line.rsplit(maxsplit=1) for line in output.stdout.splitlines()[1:]]
+    cases = {case: {"s": [float(seconds)]} for case, seconds in lines}
+    assert list(cases) == list(CASES), output.stdout
+    seconds, usual = report.table("stuck() among a million rows", cases), next(iter(CASES))
+    report.target(f"seconds of stuck(), {usual}", partial(seconds, usual, "s"), at_most=1)
 
 
 def large_each(report):

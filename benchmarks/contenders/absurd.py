@@ -1,24 +1,22 @@
 """Absurd's own SDK, on the schema that django-absurd ships."""
 
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 
 from absurd_sdk import Absurd
 
 from benchmarks.databases import url
 from benchmarks.work.models import STEPS, work
+from tests.support.processes import ROOT
 from tests.support.sql import sql
 
 from . import Contender
 
+FOLDER = "build/absurd"  # where `make bench` unpacks django-absurd
 POLL = 0.05  # seconds; its default is 0.25
 
 
 def schema_files():
-    """django-absurd needs Django 6, so it is read and not imported."""
-    spec = find_spec("django_absurd")
-    return sorted(Path(spec.origin).parent.glob("migrations/*.sql")) if spec else []
+    return sorted((ROOT / FOLDER).glob("django_absurd/migrations/*.sql"))
 
 
 @cache

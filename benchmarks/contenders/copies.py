@@ -1,8 +1,10 @@
+"""Backlogs that are made of copies of one timer, which is quicker than arming each."""
+
 from django.db import connection
 
 from tests.support.sql import sql
 
-from .ours import Ours
+from .ours import Ours, timers
 
 
 class Functions(Ours):
@@ -13,9 +15,25 @@ class Functions(Ours):
     delivery = "default"
 
     def fill(self, keys):
-        """One is armed, and the rest are copies of it, which is quicker."""
         job = self.function.arm("0", after="0s", data=self.seconds, delivery=self.delivery)
         copy(job, len(keys) - 1, scope="scope || n")
+
+
+class OursAmongMany(Ours):
+    """Beside other pending timers, whose scopes lie all among those that are measured."""
+
+    tables = ()  # they are not to be emptied
+
+    def stock(self, count):
+        job = timers.arm("any", "other", after="1d", delivery=self.delivery)
+        later = "due_at + n * interval '1 second'"
+        copy(job, count, scope="'work.target:' || n", due_at=later, run_at=later)
+        sql(f"VACUUM ANALYZE {job._meta.db_table}")
+        sql("CHECKPOINT")
+        self._last_stocked = timers.latest("pk").pk
+
+    def reset(self):
+        sql(f"DELETE FROM {timers.model._meta.db_table} WHERE id > %s", self._last_stocked)
 
 
 def copy(row, count, **changed):
