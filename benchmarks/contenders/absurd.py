@@ -12,7 +12,7 @@ from tests.support.sql import sql
 from . import Contender
 
 FOLDER = "build/absurd"  # where `make bench` unpacks django-absurd
-POLL = 0.05  # seconds; its default is 0.25
+POLL = 0.05  # seconds between the looks of each of two processes; its default is 0.25
 
 
 def schema_files():
@@ -38,10 +38,10 @@ class AbsurdWorkflows(Contender):
             _client().spawn("order", key, queue="orders")
 
     def workers(self):
-        return self.serving(serve)
+        return self.serving(serve, POLL * self.processes / 2)
 
 
-def serve(number):
+def serve(number, poll):
     app = Absurd(url(), queue_name="orders")
 
     @app.register_task(name="order")
@@ -49,4 +49,4 @@ def serve(number):
         for count in range(STEPS):
             context.step(f"step {count}", lambda: work(key))
 
-    app.start_worker(batch_size=10, poll_interval=POLL)
+    app.start_worker(batch_size=10, poll_interval=poll)

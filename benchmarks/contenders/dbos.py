@@ -11,7 +11,7 @@ from tests.support.sql import sql
 
 from . import Contender
 
-POLL = 0.05  # seconds; its default is 1
+POLL = 0.05  # seconds between the looks of each of two processes; its default is 1
 
 
 @cache
@@ -36,10 +36,10 @@ class DBOSWorkflows(Contender):
         _client().enqueue({"queue_name": "orders", "workflow_name": "fan"}, size)
 
     def workers(self):
-        return self.serving(serve)
+        return self.serving(serve, POLL * self.processes / 2)
 
 
-def serve(number):
+def serve(number, poll):
     DBOS(config={"name": "orders", "system_database_url": url(), "executor_id": f"w{number}"})
     step = DBOS.step(name="work")(work)
 
@@ -55,12 +55,11 @@ def serve(number):
 
     @DBOS.workflow(name="fan")
     def fan(size):
-        handles = [DBOS.enqueue_workflow("items", item, key) for key in range(1, size + 1)]
+        handles = [DBOS.enqueue_workflow("orders", item, key) for key in range(1, size + 1)]
         results = [handle.get_result(polling_interval_sec=POLL) for handle in handles]
         step(0)
         return results
 
     DBOS.launch()
-    DBOS.register_queue("items", worker_concurrency=20, polling_interval_sec=POLL)
-    DBOS.register_queue("orders", worker_concurrency=10, polling_interval_sec=POLL)
+    DBOS.register_queue("orders", worker_concurrency=10, polling_interval_sec=poll)
     threading.Event().wait()

@@ -44,6 +44,10 @@ class TemporalServer(Server):
         with patch.dict(os.environ, home, TEMPORAL_VERSION_CHECK_DISABLED="1"):
             super().start()
 
+    def answers(self):
+        """It also listens for a moment before that, to see that its port is free."""
+        return "Temporal Server:" in self.log
+
     def stop(self):
         self.process.kill()
         self.process.wait()
