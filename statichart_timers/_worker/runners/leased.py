@@ -36,6 +36,7 @@ THREADS = 8
 MOST_COROUTINES = 200
 ORM_THREADS = 4  # which all the `async def` functions of a process share
 RENEW_EVERY = 1.0
+_QUICK = 0.025  # seconds from a claim, for which a result may wait for the others of that claim
 
 # A function that is so long past its timeout is in a call that cannot be interrupted. Its process
 # has to exit, after a while for the others to finish.
@@ -178,9 +179,10 @@ class LongFunctions:
 
     def _record(self) -> None:
         """A result waits for the database, so that an outage does not repeat its function."""
-        ended = [self._ended.popleft() for _ in range(len(self._ended))]
-        if not ended:
+        if not self._ended:
             return  # an earlier call has taken them along
+        self._wait_for_quick_ones(beside=self._ended[0][0])
+        ended = [self._ended.popleft() for _ in range(len(self._ended))]
         long.name_connection(self._database, self._owner)
         with self._errors.counting():
             with self._outage.survived():
@@ -203,6 +205,14 @@ class LongFunctions:
         if len(recorded) < len(ended):
             time.sleep(0.25)
             self._recorder.submit(self._record)
+
+    def _wait_for_quick_ones(self, beside: Running) -> None:
+        """If those of one claim end together, their record and the next claim are shared too."""
+        while time.monotonic() < beside.began + _QUICK and any(
+            not each.has_ended and each.job.claim == beside.job.claim
+            for each in self._all_running()
+        ):
+            time.sleep(_QUICK / 10)
 
     # On the renewer's thread.
 
