@@ -161,7 +161,8 @@ class Worker:
         with self._outage.survived():
             close_other_connections(self.database)
             pause = self.drain(_SHORTEST_SWEEP if self._seat.is_spare else _SPELL)
-        self._is_idle = self._poll - _LEAD < pause <= self._poll <= POLL
+        # Not after a slow look, which has earned a longer pause. A long poll is quiet already.
+        self._is_idle = self._poll <= POLL and self._poll / 2 < pause < 3 * self._poll
         reset_queries()  # with DEBUG on, Django keeps them
         return pause
 

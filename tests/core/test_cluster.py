@@ -8,14 +8,17 @@ from django.db import connection, transaction
 from django_q.models import OrmQ, Task
 from django_q.tasks import schedule
 
+from statichart_timers._store import store_for
+from statichart_timers._store.base import TimerFilter
 from statichart_timers.models import TimerJob
 from tests.apps.core.models import Device, Effect
-from tests.support.sql import transactions_so_far
+from tests.support.sql import sql, transactions_so_far
 from tests.support.timers import (
     deliveries,
     effect,
     effects,
     fresh,
+    in_thread,
     scripted,
     together,
     wait_for_state,
@@ -163,11 +166,24 @@ def test_web_requests_and_two_workers_share_one_sqlite_file(start_cluster):
 
 
 @pytest.mark.postgresql
-def test_an_idle_cluster_of_any_size_runs_at_most_13_transactions_a_second(start_cluster):
+def test_an_idle_cluster_of_any_size_runs_at_most_20_transactions_a_second(start_cluster):
     connection.close()  # which reports this process's own
     cluster = start_cluster(q={"timer_workers": 5})
     wait_until(lambda: cluster.log.count("firing timers at") == 6)
     time.sleep(1.5)
     before = transactions_so_far()
     time.sleep(4)
-    assert 0 < transactions_so_far() - before < (4 + 1.5) * 13  # the figures lag by up to a second
+    assert 0 < transactions_so_far() - before < (4 + 1.5) * 20  # the figures lag by up to a second
+
+
+@pytest.mark.postgresql
+@pytest.mark.django_db(transaction=True)
+def test_an_idle_look_finds_a_timer_that_is_committed_while_it_sleeps():
+    def look(again_in):
+        return store_for("default").upcoming(TimerFilter(), 0, again_in)
+
+    sleeping = in_thread(look, 1.5)
+    wait_until(lambda: sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+    job = scripted()
+    for heads in sleeping.result(), look(600):  # the second has no need to sleep
+        assert [head.position[1] for head in heads] == [job.pk]

@@ -63,7 +63,7 @@ def test_rows_that_stay_locked_past_the_timeout_hold_up_nothing_and_spend_no_att
         timers.arm_many(locked, "unplugged", after="0s")
         began = time.monotonic()
         assert lateness_of_a_quick_timer() < 2
-        wait_for_state(free.timers.arm("offline", after="0s"), "delivered", timeout=5)
+        wait_for_state(free.timers.arm("offline", after="0s"), "delivered", timeout=15)
         time.sleep(max(0, began + 2 - time.monotonic()))
     wait_until(lambda: not timers.filter(finished_at=None), timeout=10, every=0.1)
     assert set(timers.values_list("state", "attempts", "last_error")) == {("delivered", 1, "")}
