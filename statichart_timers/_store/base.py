@@ -243,6 +243,10 @@ class Store(ABC):
     def prune(self, older_than: timedelta, most: int) -> int:
         """Delete up to `most` prunable timers, without waiting for a locked one."""
 
+    @abstractmethod
+    def nothing_is_due(self, scope: str) -> tuple[str, list[Any]]:
+        """A condition for a `WHERE`, and its parameters: no timer of the scope is due or runs."""
+
     def leave_marks(self, job_ids: list[int]) -> None:
         """Call it before these timers are deleted, in the same transaction."""
         self.execute(LEAVE_MARKS.format(f"id IN ({', '.join(map(str, job_ids))})"))

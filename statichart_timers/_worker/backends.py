@@ -23,7 +23,7 @@ def deliver(job: TimerJob) -> object:
     tenancy, database = _tenancy.current, job._state.db or ""
     if tenancy.is_gone(job.scope, database):
         return Discarded("terminated")
-    with _as_current(job), tenancy.entered(job.scope, database):
+    with as_current(job), tenancy.entered(job.scope, database):
         backend = _backend(job)
         if job.extras is None or (failure := job.failure) is None:
             return backend.deliver(job.scope, job.effect)
@@ -36,7 +36,7 @@ async def adeliver(job: TimerJob) -> object:
     if tenancy.prefix_in(job.scope) and await sync_to_async(tenancy.is_gone)(job.scope, database):
         return Discarded("terminated")
     backend: Any = _backend(job)
-    with _as_current(job), tenancy.entered(job.scope, database):
+    with as_current(job), tenancy.entered(job.scope, database):
         return await backend._adeliver(job, job.effect)
 
 
@@ -81,7 +81,7 @@ def deliver_together(jobs: list[TimerJob]) -> list[object]:
     if tenancy.is_gone(first.scope, database):
         return [Discarded("terminated")] * len(jobs)
     backend: Any = _backend(first)
-    with _as_current(first if len(jobs) == 1 else None), tenancy.entered(first.scope, database):
+    with as_current(first if len(jobs) == 1 else None), tenancy.entered(first.scope, database):
         return list(backend._deliver_together(jobs, [job.effect for job in jobs]))
 
 
@@ -97,7 +97,7 @@ def policy(job: TimerJob) -> tuple[Retry, bool]:
     except Exception:  # such as an unknown alias, which the attempt has reported already
         return Retry(), False
     try:
-        with _as_current(job):
+        with as_current(job):
             retry = checked_retry(backend.get_retry(job.scope, job.event))
             return retry or Retry(), bool(backend.has_failure_step(job.scope, job.event))
     except Exception as error:
@@ -118,7 +118,7 @@ def _readable_effect(job: TimerJob) -> SendDelayed:
 
 
 @contextmanager
-def _as_current(job: TimerJob | None) -> Iterator[None]:
+def as_current(job: TimerJob | None) -> Iterator[None]:
     outside = delivering.set(job)
     try:
         yield

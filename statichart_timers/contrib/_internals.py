@@ -7,6 +7,7 @@ from .._core.durations import parse_offset
 from .._core.errors import HiddenRow
 from .._core.limits import MAX_PAYLOAD_BYTES, MAX_PAYLOAD_DEPTH
 from .._core.log import logger
+from .._core.overrides import is_overridden
 from .._functions import find as find_function
 from .._functions import find_or_none as find_function_or_none
 from .._kinds import Call, FunctionKind, HandlerKind, Kind, refusal, register_kind
@@ -20,11 +21,12 @@ from .._operating.renaming import RenameRefused, move_scopes
 from .._payload import envelope, tagged_json
 from .._payload.plain_values import plain_value
 from .._store import clock, store_for
-from .._store.base import Arming
+from .._store.base import Arming, NewTimer
+from .._worker.backends import as_current
 from .._worker.reporting import report_error
 from .._worker.upkeep import pruners
 from ..models import _tenancy as tenancy
-from ..models._arguments import new_timer
+from ..models._arguments import new_timer, timer_to_arm
 from ..models._bulk import arm_each, new_arming
 from ..models._extras import DURABLE
 from ..models._fields import DatabaseNow, IndexedScope
@@ -33,6 +35,7 @@ from ..models._hidden import status_of
 from ..models._late_cancel import LateCancel
 from ..models._marks import Mark
 from ..models._scopes import (
+    locate,
     manager_for,
     model_of,
     row_of,
@@ -63,6 +66,7 @@ __all__ = [
     "Kind",
     "LateCancel",
     "Mark",
+    "NewTimer",
     "RenameRefused",
     "RowIsLocked",
     "Skipped",
@@ -71,6 +75,7 @@ __all__ = [
     "anchored",
     "arm_each",
     "as_answer",
+    "as_current",
     "batches",
     "call_handler",
     "checked_at",
@@ -83,7 +88,9 @@ __all__ = [
     "from_now",
     "handlers_of",
     "in_chunks",
+    "is_overridden",
     "local_time",
+    "locate",
     "logger",
     "manager_for",
     "model_of",
@@ -109,4 +116,5 @@ __all__ = [
     "stored_error",
     "tagged_json",
     "tenancy",
+    "timer_to_arm",
 ]

@@ -8,6 +8,7 @@ from asgiref.sync import sync_to_async
 from django.db import models, router
 from django.db.models import Count, Min, Q
 from django.db.models.expressions import Combinable
+from django.utils import timezone
 
 from .. import signals
 from .._conf import config
@@ -284,6 +285,12 @@ class BaseTimerManager(models.Manager[Job]):
         job = self._from_row({**_UNTRIED, **timer._asdict(), **row}, database)
         send_on_commit(signals.timer_scheduled, job)
         return job
+
+    def _unstored(self, timer: NewTimer) -> Job:
+        """A stand-in for a timer that is delivered at once, by whoever would have stored it."""
+        times = dict.fromkeys(["created_at", "due_at", "run_at", "attempted_at"], timezone.now())
+        running = {"id": None, "state": "executing", "attempts": 1, **times}
+        return self._from_row({**_UNTRIED, **timer._asdict(), **running}, self.db)
 
     def _replays(self, timers: list[NewTimer]) -> dict[NewTimer, Job]:
         """The stored jobs that hold these timers' dedup keys."""

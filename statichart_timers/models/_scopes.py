@@ -110,7 +110,7 @@ def row_of(scope: str, timers_database: str, base: type = models.Model) -> model
     Raise `LookupError` if the scope cannot name a row of a subclass of `base`, or if that row is
     not in the current schema.
     """
-    model, database, [pk] = _locate([scope], timers_database, base)
+    model, database, [pk] = locate([scope], timers_database, base)
     return model._base_manager.using(database).filter(pk=pk)
 
 
@@ -118,13 +118,14 @@ def rows_of(
     scopes: list[str], timers_database: str, base: type
 ) -> tuple[models.QuerySet[Any], list[Any]]:
     """`row_of` for scopes of one model and one tenant, and the key that each of them names."""
-    model, database, keys = _locate(scopes, timers_database, base)
+    model, database, keys = locate(scopes, timers_database, base)
     return model._base_manager.using(database).filter(pk__in=keys), keys
 
 
-def _locate(
+def locate(
     scopes: list[str], timers_database: str, base: type
 ) -> tuple[type[models.Model], str, list[Any]]:
+    """The model, its database, and the key that each scope names."""
     scope = scopes[0]
     model = model_of(scope)
     try:

@@ -2,6 +2,11 @@
 
 import pytest
 
+from statichart_timers._store import store_for
+from statichart_timers._store.base import Sweep, TimerFilter
+from statichart_timers._worker import attempt
+from statichart_timers._worker.runners import BatchSizes
+from statichart_timers._worker.seats import Seat
 from statichart_timers.models import TimerJob
 from tests.apps.purchases import books
 from tests.apps.purchases.models import Charge, Parcel, Purchase, Result, Visit
@@ -32,6 +37,13 @@ def outcome():
     assert [name for name, rows in books.wrongs().items() if rows] == []
     assert not TimerJob.objects.failed()
     return Purchase.objects.get().chart_states
+
+
+def fire_one():
+    store = store_for("default")
+    [head] = store.upcoming(TimerFilter(), 0)
+    sweep = Sweep(TimerFilter(), head.lane, head.position)
+    return attempt.fire(store, sweep, Seat.alone(), BatchSizes(), lambda: False)
 
 
 def shipping():
@@ -102,8 +114,10 @@ def test_a_state_that_is_entered_again_takes_only_its_new_result(
 @racing
 def test_a_result_that_waits_for_the_row_loses_to_the_exit():
     purchase = Purchase.objects.create()
-    fire()  # the function, which stores its result
     with Caller() as caller:
+        caller.lock(purchase)
+        [function] = in_thread(fire_one).result(30)  # it finds the row busy, and posts its result
+        assert function.job.kind == "invocation"
         caller.do(purchase.send, "again")
         worker = in_thread(fire)
         wait_for_lock_waiters(1)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from datetime import UTC, timedelta
+from typing import Any
 
 from django.db import transaction
 
@@ -70,6 +71,9 @@ class Scheduling(CallsRoutines):
     def newest(self, scope: str, send_id: str) -> int | None:
         [(job_id,)] = self.call("newest", "*", scope=scope, send_id=send_id)
         return job_id  # type: ignore[no-any-return]
+
+    def nothing_is_due(self, scope: str) -> tuple[str, list[Any]]:
+        return "NOT statichart_timers_has_due(%s, %s)", [scope, clock.virtual_now]
 
     def cancel(self, scopes: list[str], send_id: str) -> list[int]:
         scopes = sorted(scopes, key=_lock_order)

@@ -89,6 +89,15 @@ BEGIN
 END $$;
 
 
+CREATE FUNCTION statichart_timers_has_due(p_scope text, p_now timestamptz)
+RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off AS $$
+BEGIN
+    RETURN EXISTS (SELECT FROM statichart_timers_timerjob
+        WHERE substring(scope, 1) = p_scope AND finished_at IS NULL AND concat(state) <> 'suspended'
+            AND run_at <= coalesce(p_now, statement_timestamp()));
+END $$;
+
+
 -- Cancels what is pending under the send id in each scope, apart from that scope's `p_spared` id.
 CREATE FUNCTION statichart_timers_cancel(
     p_scopes text[], p_send_id text, p_spared bigint[] = '{}', p_now timestamptz = NULL,

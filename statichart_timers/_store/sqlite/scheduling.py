@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 from ..._core.durations import whole_milliseconds
 from ..._core.limits import MAX_CALLER_ORDINAL
@@ -19,6 +20,9 @@ _UNDER_KEY = f"""
     {_KEY}
     AND (finished_at IS NULL OR (state = 'failed' AND NOT superseded)) AND NOT {_CANCEL_REQUESTED}
 """
+_NOTHING_IS_DUE = f"""NOT EXISTS (
+    SELECT 1 FROM {JOBS} WHERE SUBSTR(scope, 1) = %s
+        AND finished_at IS NULL AND state <> 'suspended' AND run_at <= %s)"""
 
 
 class Scheduling(WritesRows):
@@ -47,6 +51,9 @@ class Scheduling(WritesRows):
                     ids.append(self._arm(timer, arming, key, now, leaves_mark))
                     cancelled_ids += self._cancel(key, spare=ids[-1])
             return Armed(ids, cancelled_ids, self._row(ids[0]) if len(ids) == 1 else None)
+
+    def nothing_is_due(self, scope: str) -> tuple[str, list[Any]]:
+        return _NOTHING_IS_DUE, [scope, as_text(self.now())]
 
     def newest(self, scope: str, send_id: str) -> int | None:
         newest = f"SELECT max(id) FROM {JOBS} WHERE {_KEY} AND finished_at"

@@ -74,7 +74,8 @@ def take_step(
                 run.interpreter.bind_new_data()
                 move.carry_out(run, caller_context)
             else:
-                cause, machine.sends = "start", take_over(timers, scope)
+                with row._not_watching():
+                    cause, machine.sends = "start", take_over(timers, scope)
                 machine.parent, given, machine.left = birth or (None, {}, {})
                 run.construct(caller_context, given, {})
                 variables.note_names()
@@ -96,7 +97,9 @@ def take_step(
             timers.filter(scope=scope).cancel_pending()
         elif machine.status == "done" != before.chart_status:
             # The others are discarded when they come due, which these never do.
-            timers.filter(scope=scope, state="suspended").cancel_pending()
+            suspended = timers.filter(scope=scope, state="suspended")
+            if suspended.exists():
+                suspended.cancel_pending()
         history.record(row, run.interpreter.taken, cause)
         history.record(row, [Microstep(each, [], []) for each in run.unexpected], "unexpected")
         if after != before or row._edits():

@@ -131,7 +131,10 @@ class Family(Timers):
     ) -> None:
         name, send_id, context = function.name, invocation.send_id, self.caller_context
         try:
-            functions.set_timers(self.timers, "invocation", name, function, send_id, each, context)
+            with self.row._not_watching():
+                functions.set_timers(
+                    self.timers, "invocation", name, function, send_id, each, context
+                )
         except InvalidTimer as error:
             raise ChartError(f"{self.scope!r} cannot invoke {name!r}: {error}") from None
 

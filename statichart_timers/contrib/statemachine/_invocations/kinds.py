@@ -1,5 +1,6 @@
 """The kinds of timer that deliver a message to a machine, and that call its functions."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -23,14 +24,15 @@ from ..._internals import (
     HandlerKind,
     find_function,
     find_function_or_none,
+    locate,
     logger,
-    refusal,
     register_kind,
-    row_of,
+    status_of,
     tenancy,
 )
-from .._storage import calls
+from .._storage import calls, queries
 from .._storage.chart_data import read_data
+from . import results
 from .functions import may_have_had_effect, note_beginning, wait_for_attempts
 from .messages import DONE, FAILED, Route, post
 from .scopes import invocation_scope, number_in, split_invocation_scope
@@ -46,12 +48,15 @@ class Invoked:
         self.number, self.job = number_in(scope), current_timer()
         self.event = fired_event(self.row_scope, effect)
         self.timers = TimerJob.objects.db_manager(database)
-        row: Any = row_of(self.row_scope, database, TimerHost).first()
-        self.row, self.refusal = row, refusal(row)
+        model, rows_database, [pk] = locate([self.row_scope], database, TimerHost)
+        self.row = row = queries.read(model, pk, rows_database)
+        # It waits for no lock, so the claim's look for a late cancel still holds.
+        status = "terminated" if row is None else status_of(row)
+        self.refusal = None if status == "active" else Discarded(status)
         self.machine = read_data(self.row_scope, "" if self.refusal else row.chart_data).machine
         #: `None` once its state was left.
         self.invocation = self.machine.invocation(self.visit)
-        self._tenant = tenancy.current.prefix_in(scope)
+        self._tenant, self._began = tenancy.current.prefix_in(scope), time.monotonic()
 
     @property
     def calls(self) -> calls.Calls:
@@ -84,12 +89,25 @@ class Invoked:
         row._unlocked_pk = row.pk
         return row
 
-    def finish(self, data: Any = None) -> None:
+    def finish(self) -> None:
+        """End an `Each` or an `Undo`. Its step reads any results, which may be very many."""
+        self._post(DONE, {"data": None})
+
+    def give_result(self, function: TimerFunction[Any], result: Any) -> None:
+        row, job, context = self.row, self.job, self.event.caller_context
         try:
-            self._post(DONE, {"data": data})
+            if not (self.invocation and job and results.may_share_attempt(row, job, function)):
+                self._post(DONE, {"data": result})
+                return
+            message = results.as_message(row, self.row_scope, self.visit, result, context)
         except InvalidTimer as error:  # it has run, and must not run again
-            logger.warning("The machine gets None as the result of %s: %s", self.job, error)
-            self._post(DONE, {"data": None})
+            if result is None:
+                raise
+            logger.warning("The machine gets None as the result of %s: %s", job, error)
+            self.give_result(function, None)
+        else:
+            at_once = results.is_good_moment(self.machine, job, function, self._began)
+            results.hand_over(self.timers, row, message, at_once=at_once)
 
     def fail(self, failure: Failure) -> None:
         self._post(FAILED, {"error": failure})
@@ -161,9 +179,9 @@ def _keep_result(invoked: Invoked, function: TimerFunction[Any], result: Any) ->
     elif number is not None:
         invoked.calls.add(visit, number, result)
     if number is None:
-        invoked.finish(result)
+        invoked.give_result(function, result)
     elif invoked.invocation and invoked.calls.count_down(visit):
-        invoked.finish()  # the step reads the results, which may be too many for a message
+        invoked.finish()
 
 
 def _is_in_doubt(function: TimerFunction[Any] | None, failure: Failure) -> bool:

@@ -7,7 +7,7 @@ fields of `Route` under `"route"`.
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 from uuid import uuid4
@@ -60,7 +60,7 @@ def message_data(
     route: Route, args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     arguments = as_data(args, kwargs or {}) or {"args": [], "kwargs": {}}
-    return {**arguments, VERSION_KEY: 2, "route": asdict(route)}
+    return {**arguments, VERSION_KEY: 2, "route": dict(vars(route))}
 
 
 def route_of(data: Any) -> Route | None:

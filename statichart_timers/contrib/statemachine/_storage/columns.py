@@ -108,6 +108,13 @@ class TracksEdits(models.Model):
         with connections[database].execute_wrapper(watch):
             yield
 
+    @contextmanager
+    def _not_watching(self) -> Iterator[None]:
+        """For queries on timers alone, which cannot change the row."""
+        was_stale = self._may_be_stale
+        yield
+        self._may_be_stale = was_stale
+
     def _do_update(
         self,
         base_qs: Any,

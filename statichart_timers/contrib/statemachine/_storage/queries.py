@@ -1,32 +1,41 @@
-"""The two queries of every step: lock the row, and write what has changed.
+"""The queries of every step: read or lock the row, and write what has changed.
 
 Building them anew would take longer than the rest of the step. So for a model with one table and
 one key their SQL is kept. Any other model goes through the ORM.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, Literal
 
 from django.db import connections
-from django.db.models import Manager, QuerySet
+from django.db.models import BooleanField, Manager, QuerySet
 from django.db.models.expressions import RawSQL
 
 from .snapshots import is_expression
 
+_Locking = Literal["none", "wait", "skip"]
 
-def for_update(rows: QuerySet[Any]) -> QuerySet[Any]:
-    return rows.select_for_update(no_key=connections[rows.db].features.has_select_for_no_key_update)
+
+def for_update(rows: QuerySet[Any], *, skip_locked: bool = False) -> QuerySet[Any]:
+    no_key = connections[rows.db].features.has_select_for_no_key_update
+    return rows.select_for_update(no_key=no_key, skip_locked=skip_locked)
+
+
+def read(model: Any, pk: Any, database: str) -> Any:
+    """The row, with no lock, or `None`."""
+    return _first(model, pk, database, "none")
 
 
 def lock(row: Any, database: str) -> Any:
     """A fresh instance of the row. It raises the model's `DoesNotExist`."""
-    model: Any = type(row)
-    if _is_simple(model):
-        sql, key = _select(model, database), _key(row, database)
-        for found in model._base_manager.raw(sql, [key], using=database):
-            return found
-    return for_update(model._base_manager.using(database).filter(pk=row.pk)).get()
+    model = type(row)
+    return _first(model, row.pk, database, "wait") or _rows(model, database, "wait").get(pk=row.pk)
+
+
+def lock_if_free(row: Any, database: str, condition: str, parameters: Sequence[Any]) -> Any:
+    """A fresh instance, or `None` if the row is gone or locked, or the SQL `condition` is false."""
+    return _first(type(row), row.pk, database, "skip", condition, parameters)
 
 
 def write(row: Any, database: str, values: Sequence[tuple[Any, Any]]) -> bool:
@@ -57,10 +66,48 @@ def _is_simple(model: Any) -> bool:
     )
 
 
-@lru_cache(maxsize=256)
-def _select(model: Any, database: str) -> str:
-    rows = model._base_manager.using(database).order_by().filter(pk=RawSQL("%s", [None]))
-    return str(for_update(rows).query.get_compiler(database).as_sql()[0])
+def _first(
+    model: Any,
+    pk: Any,
+    database: str,
+    locking: _Locking,
+    condition: str = "",
+    parameters: Sequence[Any] = (),
+) -> Any:
+    if not _is_simple(model):
+        return next(
+            iter(_rows(model, database, locking, condition, parameters).filter(pk=pk)), None
+        )
+    connection, key = connections[database], (model, locking, condition)
+    # On the connection, since a converter belongs to one, and that to one thread.
+    if key not in (kept := vars(connection).setdefault("timers_selects", {})):
+        rows = _rows(model, database, locking, condition).filter(pk=RawSQL("%s", [None]))
+        compiler = rows.query.get_compiler(database)
+        sql, columns = compiler.as_sql()[0], [each for each, _, _ in compiler.select]
+        names = [each.target.attname for each in columns]
+        kept[key] = (
+            sql,
+            names,
+            partial(compiler.apply_converters, converters=compiler.get_converters(columns)),
+        )
+    sql, names, convert = kept[key]
+    with connection.cursor() as cursor:
+        cursor.execute(sql, [*parameters, model._meta.pk.get_db_prep_value(pk, connection)])
+        found = cursor.fetchall()
+    return next((model.from_db(database, names, values) for values in convert(found)), None)
+
+
+def _rows(
+    model: Any,
+    database: str,
+    locking: _Locking,
+    condition: str = "",
+    parameters: Sequence[Any] = (),
+) -> Any:
+    rows = model._base_manager.using(database).order_by()
+    if condition:
+        rows = rows.filter(RawSQL(condition, parameters, BooleanField()))
+    return rows if locking == "none" else for_update(rows, skip_locked=locking == "skip")
 
 
 def _key(row: Any, database: str) -> Any:

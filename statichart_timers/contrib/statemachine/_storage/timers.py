@@ -98,7 +98,7 @@ def take_over(timers: TimerManager, scope: str) -> int:
 
     If a new machine counted from 1, its sends would be taken for replays, and lost.
     """
-    earlier = timers.filter(scope=scope, ordinal__lte=LAST_ORDINAL)
+    earlier = timers.filter(scope=scope, ordinal__range=(1, LAST_ORDINAL))
     last: int | None = earlier.aggregate(last=Max("ordinal"))["last"]
     if last:
         earlier.cancel_pending()
