@@ -10,7 +10,8 @@ from .._core.log import logger
 from .._core.overrides import is_overridden
 from .._functions import find as find_function
 from .._functions import find_or_none as find_function_or_none
-from .._kinds import Call, FunctionKind, HandlerKind, Kind, refusal, register_kind
+from .._kinds import Call, FunctionKind, HandlerKind, Kind, register_kind
+from .._kinds.rows import hand_to_locked_row
 from .._operating import renaming
 from .._operating.chunks import in_chunks
 from .._operating.error_states import note_error_state
@@ -86,6 +87,7 @@ __all__ = [
     "find_function",
     "find_function_or_none",
     "from_now",
+    "hand_to_locked_row",
     "handlers_of",
     "in_chunks",
     "is_overridden",
@@ -102,7 +104,6 @@ __all__ = [
     "plain_value",
     "printable",
     "pruners",
-    "refusal",
     "register_kind",
     "renaming",
     "report_error",

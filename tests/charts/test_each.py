@@ -110,6 +110,7 @@ def test_children_end_in_any_order(start, timer_clock):
 @pytest.mark.parametrize("how", ["cancel", "a child is deleted"])
 def test_leaving_the_state_ends_the_children(how, start, timer_clock):
     row = start(saga(parcels("far", "local", "near"), b))
+    timer_clock.advance("1s")
     row.send(how) if how == "cancel" else Run.objects.get(note="far").delete()
     timer_clock.advance("1s")
     assert (states(row), Run.objects.filter(chart_status="active").get()) == ("undone", row)
@@ -173,10 +174,27 @@ def test_queries_are_linear_and_the_row_does_not_grow(start, timer_clock):
         (lambda row: [1, row], "cannot invoke 'saga.a'"),
     ],
 )
-def test_bad_items_are_refused_and_start_nothing(over, message, start):
-    with pytest.raises(ChartError, match=message):
-        start(saga(Each(a, over=over), b))
-    assert (Run.objects.count(), leftovers()) == (0, 0)
+def test_bad_items_are_its_failure_and_start_nothing(over, message, start, timer_clock):
+    row = start(saga(Each(a, over=over), b))
+    timer_clock.advance("1s")
+    assert message in TimerJob.objects.get(state="failed").last_error
+    assert (states(row), CALLS, leftovers()) == ("undone", [], 0)
+
+
+def test_the_items_of_a_new_row_are_those_that_were_stored_with_it(start, timer_clock):
+    lines = []
+    start(saga(Each(a, over=lambda row: lines), b))
+    lines += [1, 2]
+    timer_clock.advance("1s")
+    assert CALLS == ["a 1", "a 2", "b"]
+
+
+@pytest.mark.parametrize("of_children", [False, True])
+def test_a_state_that_is_left_at_once_starts_no_item(of_children, start, timer_clock):
+    row = start(saga(parcels("far") if of_children else Each(a, over=lambda row: [1]), b))
+    row.send("cancel")
+    timer_clock.advance("1s")
+    assert (states(row), CALLS, Run.objects.count(), leftovers()) == ("undone", [], 1, 0)
 
 
 @pytest.mark.once

@@ -9,6 +9,8 @@ from django.db.models import Count
 
 from statichart_timers.models import TimerJob
 from tests.apps.purchases.models import Parcel, Purchase, Visit
+from tests.apps.sagas import books
+from tests.apps.sagas.models import Saga
 from tests.apps.soak.models import Booking, Feed, Piece, Reading, Run, Voucher
 from tests.support.timers import in_thread
 from tests.support.waiting import wait_until
@@ -18,15 +20,16 @@ from .audit import audit
 from .bulk import BulkCaller
 from .faults import DECK, WHILE_IDLE, Fleet
 from .long_work import LongWorkCaller, wrongs_of_limits
+from .sagas import SagaCaller
 from .series import SeriesCaller
 from .tasks import TaskCaller, end_periodic_job, wrongs_of_tasks
 from .workflows import WorkflowCaller
 from .workload import Workload
 
 
-def run(postgresql, pgbouncer, *, timers, bulk, faults, seed):
+def run(postgresql, pgbouncer, *, timers, bulk, sagas, faults, seed):
     """Return whether the audit found nothing."""
-    began, soak = time.monotonic(), Soak(timers, bulk, seed)
+    began, soak = time.monotonic(), Soak(timers, bulk, sagas, seed)
     with Fleet(postgresql, pgbouncer) as fleet:
         with soak.calling():
             injected = soak.inject(fleet, faults)
@@ -37,7 +40,7 @@ def run(postgresql, pgbouncer, *, timers, bulk, faults, seed):
         _await_none(TimerJob.objects.filter(finished_at=None), timeout=120)
 
     wrongs |= audit(soak.single.committed_at) | {"waited for a restart": fleet.stalled}
-    wrongs |= wrongs_of_limits(soak.long_work.notes) | wrongs_of_tasks()
+    wrongs |= wrongs_of_limits(soak.long_work.notes) | wrongs_of_tasks() | books.wrongs()
     tally = sum((caller.tally for caller in soak.callers), Counter())
     print(f"\nSeed {seed}, {time.monotonic() - began:.0f} s.")
     _show(f"{injected.total()} faults", injected)
@@ -51,12 +54,13 @@ def run(postgresql, pgbouncer, *, timers, bulk, faults, seed):
 
 
 class Soak:
-    def __init__(self, timers, bulk, seed):
+    def __init__(self, timers, bulk, sagas, seed):
         self._timers, self._seed = timers, seed
         self.single, self.bulk, self.series = Workload(), BulkCaller(bulk), SeriesCaller()
         self.long_work = LongWorkCaller()
         self.callers = [self.single, self.bulk, self.series, self.long_work, WorkflowCaller()]
-        self.callers.append(TaskCaller())
+        self.sagas = SagaCaller(sagas)
+        self.callers += [TaskCaller(), self.sagas]
         self._threads = []
 
     @contextmanager
@@ -98,11 +102,12 @@ class Soak:
 
     def _await_share(self, share):
         """Until so much of the timers has been set, unless the callers are held up for long."""
-        self.bulk.share = share
+        self.bulk.share = self.sagas.share = share
         give_up_at = time.monotonic() + 30
         while time.monotonic() < give_up_at and (
             len(self.single.committed_at) < self._timers * share
             or self.bulk.armed < self.bulk.wanted * share
+            or self.sagas.started < self.sagas.wanted * share
         ):
             time.sleep(0.05)
 
@@ -134,6 +139,8 @@ def _show_timers():
         f"Workflows: {Purchase.objects.count()}, with {Parcel.objects.count()} children and "
         f"{Visit.objects.count()} visits, of which {interrupted} were interrupted"
     )
+    ends = dict(Saga.objects.values_list("chart_states").annotate(Count("pk")))
+    _show(f"{sum(ends.values())} sagas", ends)
     print(f"Long functions: {Feed.objects.count()}, with {Piece.objects.count()} checkpoints")
     print(f"Calls under a limit: {timers.filter(delivery='gateway').count()}")
     for title, kind in ("Tasks", "task"), ("Runs of a periodic job", "periodic"):

@@ -21,7 +21,12 @@ from .._internals import handlers_of, renaming
 from . import _checks
 from ._enums import ActiveStates, event_name, ids_of
 from ._errors import ChartError, EndlessChart, Snoozed, UnhandledFailure
-from ._invocations import deleting, failed, messages
+from ._invocations import (
+    deleting,
+    failed,
+    fan_out,  # noqa: F401 (it registers its kind of timer)
+    messages,
+)
 from ._invocations.family import Birth
 from ._invocations.invocable import Invocable
 from ._queryset import ChartQuerySet

@@ -18,9 +18,10 @@ class Each:
 
         reserving = State(invoke=Each(reserve, over=lambda order: order.skus))
 
-    `over` gets the row, and returns up to 100,000 items of plain data. A function finds its item
-    in `event.data`, and a `Child`'s `fields` gets `(row, item)`. The result is the list of their
-    results, in the items' order. The first failure is its failure.
+    Once the step has committed, a worker gives `over` the row, and gets up to 100,000 items of
+    plain data. A function finds its item in `event.data`, and a `Child`'s `fields` gets
+    `(row, item)`. The result is the list of their results, in the items' order. The first failure
+    is its failure.
     """
 
     def __init__(
@@ -39,6 +40,11 @@ class Each:
     def run(self, context: object) -> NoReturn:
         """python-statemachine knows an invoke handler by this method. Only a row can have one."""
         raise ChartError(f"{self!r} works only in the chart of a ChartModel.")
+
+    @property
+    def _target(self) -> str:
+        """That of its invocation."""
+        return "" if isinstance(self._what, Child) else self._what.name
 
     def _items(self, row: object) -> list[Any]:
         found = self._over(row)

@@ -8,11 +8,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from django.apps import apps
-from django.db import transaction
 
 from statichart_timers import Failure, InvalidTimer, SendDelayed, TimerFunction
 
-from ..._internals import find_function_or_none, manager_for, row_of, tenancy
+from ..._internals import find_function_or_none, manager_for, row_of, tenancy, timer_to_arm
 from .._errors import CannotInvoke, ChartError, EndlessChart
 from .._interpreter.chart import Chart
 from .._interpreter.machine import (
@@ -32,10 +31,9 @@ from .._interpreter.machine import (
 from .._readers import read_chart
 from .._storage import calls
 from .._storage.chart_data import read_data
-from .._storage.timers import Timers
+from .._storage.timers import Timers, as_data
 from ..apps import TimerChartsConfig
 from . import functions, undoing
-from .child import Child
 from .each import Each
 from .invocable import INVOCABLE, can_undo, check_invocable
 from .messages import DONE, FAILED, RELAYED, Route, message_data, post
@@ -43,6 +41,7 @@ from .scopes import invocation_scope, unfinished_under
 from .undo import Undo
 
 MOST_ANCESTORS = 16
+_TIME_TO_FAN_OUT = 3600  # seconds; it may have to save 100,000 children
 
 
 class Birth(NamedTuple):
@@ -109,7 +108,7 @@ class Family(Timers):
         if isinstance(what, TimerFunction):
             self._start_function(invocation, what, start.values or start.content)
         elif isinstance(what, Each):
-            self._start_each(invocation, what, start.values)
+            self._start_each(invocation, what, start)
         elif isinstance(what, Undo):
             self._start_undo(invocation, what)
         elif isinstance(what, Timeout):
@@ -124,9 +123,9 @@ class Family(Timers):
         self, invocation: Invocation, function: TimerFunction[Any], data: Any
     ) -> None:
         invocation.kind, invocation.target = "function", function.name
-        self._call(invocation, function, [(invocation_scope(self.scope, invocation.visit), data)])
+        self.call(invocation, function, [(invocation_scope(self.scope, invocation.visit), data)])
 
-    def _call(
+    def call(
         self, invocation: Invocation, function: TimerFunction[Any], each: Iterable[tuple[str, Any]]
     ) -> None:
         name, send_id, context = function.name, invocation.send_id, self.caller_context
@@ -138,25 +137,19 @@ class Family(Timers):
         except InvalidTimer as error:
             raise ChartError(f"{self.scope!r} cannot invoke {name!r}: {error}") from None
 
-    def _start_each(self, invocation: Invocation, each: Each, values: Mapping[str, Any]) -> None:
+    def _start_each(self, invocation: Invocation, each: Each, start: Start) -> None:
+        """The rest is in `fan_out.py`."""
         check_invocable(each, self._chart())
-        what, visit, owner = each._what, invocation.visit, self.row._chart_owner_row()
-        items = each._items(owner)
-        invocation.kind, invocation.target = "each", "" if isinstance(what, Child) else what.name
-        if not items:
-            route = Route(visit=visit, is_last=True)
-            post(self.row, DONE, route, (), {"data": None}, self.caller_context)
-        elif isinstance(what, Child):
-            # The chart may take an error in the `fields` of one, and then none must be left.
-            with transaction.atomic(self.row._state.db), transaction.atomic(self.timers.db):
-                (stored := self._calls()).expect(visit, len(items))
-                for number, item in enumerate(items):
-                    child = self._save_child(invocation, what._new_row(owner, item), values, number)
-                    stored.add_child(visit, number, child)
-        else:
-            self._calls().expect(visit, len(items))
-            scopes = (invocation_scope(self.scope, visit, number) for number in range(len(items)))
-            self._call(invocation, what, zip(scopes, items, strict=True))
+        invocation.kind, invocation.target = "each", each._target
+        entry = start.what.name if isinstance(start.what, Entry) else None
+        scope, send_id = invocation_scope(self.scope, invocation.visit), invocation.send_id
+        try:
+            data, delivery = as_data((entry,), start.values), self.row.timer_delivery
+            timer = timer_to_arm(scope, "start each", send_id, data, self.caller_context, delivery)
+        except InvalidTimer as error:
+            raise ChartError(f"{self.scope!r} cannot start {each!r}: {error}") from None
+        timeout = timer.timeout and max(timer.timeout, _TIME_TO_FAN_OUT)
+        self.timers._schedule(timer._replace(kind="each", timeout=timeout))
 
     def _start_undo(self, invocation: Invocation, undo: Undo) -> None:
         check_invocable(undo, self._chart())
@@ -178,9 +171,9 @@ class Family(Timers):
         )
 
     def _start_child(self, invocation: Invocation, child: Any, values: Mapping[str, Any]) -> None:
-        invocation.kind, invocation.target = "child", self._save_child(invocation, child, values)
+        invocation.kind, invocation.target = "child", self.save_child(invocation, child, values)
 
-    def _save_child(
+    def save_child(
         self, invocation: Invocation, child: Any, values: Mapping[str, Any], item: int = -1
     ) -> str:
         """Save the new row, which takes its first step, and return its scope."""
@@ -218,6 +211,7 @@ class Family(Timers):
             if kind == "each":
                 answer.kwargs = {"data": self._calls().take_results(visit)}
         elif kind == "each" and not invocation.target:
+            self.timers.cancel(invocation_scope(self.scope, visit), invocation.send_id)
             for child in self._calls().running_children(visit):
                 self._stop_child(child, visit)
         else:

@@ -76,7 +76,7 @@ def may_have_had_effect(job: TimerJob) -> bool:
 
 def cancel_unstarted(timers: TimerManager, scope: str) -> None:
     """The others go on, since only their end can tell whether there is something to undo."""
-    unstarted = timers.pending().filter(_UNSTARTED | Q(kind="wait"))
+    unstarted = timers.pending().filter(_UNSTARTED | Q(kind__in=("wait", "each")))
     found = unstarted.filter(unfinished_under([scope])).values_list("pk", flat=True)
     for some in batches(sorted(found), _CHUNK):
         unstarted.filter(pk__in=some)._mark_cancelled()

@@ -109,8 +109,9 @@ class Invoked:
             at_once = results.is_good_moment(self.machine, job, function, self._began)
             results.hand_over(self.timers, row, message, at_once=at_once)
 
-    def fail(self, failure: Failure) -> None:
+    def pass_on(self, failure: Failure) -> Answer:
         self._post(FAILED, {"error": failure})
+        return Delivered() if self.invocation else self.refusal or Discarded("superseded")
 
     def _post(self, name: str, kwargs: dict[str, Any]) -> None:
         if self.invocation:
@@ -143,10 +144,7 @@ class InvocationKind(FunctionKind):
         invoked = Invoked(scope, effect, database)
         if _is_in_doubt(find_function_or_none(effect.event), failure):
             invoked.timers.filter(scope=scope, state="failed").update(dismissed_at=None)
-        if not invoked.invocation:
-            return invoked.refusal or Discarded("superseded")
-        invoked.fail(failure)
-        return Delivered()
+        return invoked.pass_on(failure)
 
     def prepare(self, scope: str, effect: SendDelayed, database: str) -> Call | Answer:
         invoked, function = Invoked(scope, effect, database), find_function_or_none(effect.event)
@@ -160,7 +158,7 @@ class InvocationKind(FunctionKind):
     def conclude(self, invoked: Invoked, on_success: Any, returned: object) -> None:
         if isinstance(returned, Discarded):  # the state must not wait for ever
             attempts = invoked.job.attempts if invoked.job else 1
-            invoked.fail(Failure("Discarded", returned.status, attempts))
+            invoked.pass_on(Failure("Discarded", returned.status, attempts))
         elif not isinstance(returned, Snooze):
             on_success(None if isinstance(returned, Delivered) else returned)
 
