@@ -32,6 +32,7 @@ INSTALLED_APPS = [
 
 database = dj_database_url.config(default=f"sqlite:///{BASE_DIR / 'db.sqlite3'}", conn_max_age=60)
 DATABASES = {"default": database}
+BANK_LEDGER = BASE_DIR / "bank.sqlite3"  # of the pretend bank in `fulfilment`
 
 Q_CLUSTER = {
     "orm": "default",

@@ -2,12 +2,18 @@ from django.contrib import admin
 
 from statichart_timers.admin import TimerHostAdminMixin
 
-from .models import Payment, Purchase, Shipment
+from .models import Line, Product, Purchase, Shipment
+
+
+class LineInline(admin.TabularInline):
+    model = Line
+    extra = 0
 
 
 @admin.register(Purchase)
 class PurchaseAdmin(TimerHostAdminMixin, admin.ModelAdmin):
-    list_display = ["id", "item", "chart_states"]
+    list_display = ["id", "card", "chart_states"]
+    inlines = [LineInline]
 
 
 @admin.register(Shipment)
@@ -19,6 +25,6 @@ class ShipmentAdmin(TimerHostAdminMixin, admin.ModelAdmin):
         return False  # a purchase starts it
 
 
-@admin.register(Payment)
-class PaymentAdmin(admin.ModelAdmin):
-    list_display = ["id", "purchase", "cents"]
+@admin.register(Product)
+class ProductAdmin(admin.ModelAdmin):
+    list_display = ["name", "cents", "stock"]

@@ -1,30 +1,49 @@
-"""An order workflow: charge the card, wait for the shipment, and refund if that fails."""
+"""A saga: reserve each line, charge the card, and ship. If any of it fails, undo the rest."""
 
-from django.db import models
+from django.db import models, transaction
+from django.db.models import F
 from statemachine import State, StateChart
 from statemachine.contrib.timeout import timeout
 
-from example_project.billing import gateway
 from statichart_timers import Retry, timer_function
-from statichart_timers.contrib.statemachine import ChartModel, Child
+from statichart_timers.contrib.statemachine import ChartModel, Child, Each, Undo
+
+from . import bank
 
 TWO_WEEKS = 14 * 24 * 60 * 60  # seconds
+
+
+class SoldOut(Exception):
+    pass
 
 
 class NoSuchAddress(Exception):
     pass
 
 
-@timer_function(retry=Retry(attempts=5, give_up_on=gateway.CardDeclined))
+@timer_function(retry=Retry(give_up_on=SoldOut))
+def reserve(purchase, event):
+    line = purchase.lines.get(pk=event.data)
+    enough = Product.objects.filter(pk=line.product_id, stock__gte=line.quantity)
+    if not enough.update(stock=F("stock") - line.quantity):
+        raise SoldOut(line.product.name)
+
+
+@reserve.undo
+def release(purchase, event, result):
+    line = purchase.lines.get(pk=event.data)
+    Product.objects.filter(pk=line.product_id).update(stock=F("stock") + line.quantity)
+
+
+# It writes nothing of ours, so it needs no transaction. On SQLite one would hold up a cancel.
+@timer_function(atomic=False, retry=Retry(attempts=5, give_up_on=bank.CardDeclined))
 def charge(purchase, event):
-    gateway.charge(purchase.card, idempotency_key=event.idempotency_key)
-    purchase.payments.create(cents=purchase.cents)
+    return bank.charge(purchase.card, purchase.cents, idempotency_key=event.idempotency_key)
 
 
-@timer_function
-def refund(purchase, event):
-    gateway.refund(purchase.card, idempotency_key=event.idempotency_key)
-    purchase.payments.create(cents=-purchase.cents)
+@charge.undo
+def refund(purchase, event, charge_id):
+    bank.refund(charge_id, idempotency_key=event.idempotency_key)
 
 
 @timer_function(retry=Retry(give_up_on=NoSuchAddress))
@@ -35,27 +54,28 @@ def book_courier(shipment, event):
 
 
 class PurchaseChart(StateChart):
-    charging = State(initial=True, invoke=charge)
+    reserving = State(
+        initial=True,
+        invoke=Each(reserve, over=lambda purchase: purchase.lines.values_list("pk", flat=True)),
+    )
+    charging = State(invoke=charge)
     shipping = State(
         invoke=[
             Child("fulfilment.Shipment", fields=lambda purchase: {"purchase": purchase}),
-            timeout(TWO_WEEKS, on="give_up"),
+            timeout(TWO_WEEKS, on="cancel"),
         ]
     )
-    # No transition takes the failure of a refund, so it ends as a failed timer that someone sees.
-    refunding = State(invoke=refund)
+    # No transition takes the failure of an undo, so the purchase waits here for an operator.
+    undoing = State(invoke=Undo())
     complete = State(final=True)
-    declined = State(final=True)
-    refunded = State(final=True)
+    cancelled = State(final=True)
 
+    done_invoke_reserving = reserving.to(charging)
     done_invoke_charging = charging.to(shipping)
-    error_execution = charging.to(declined, cond="was_declined")
-    done_invoke_shipping = shipping.to(complete, cond="was_delivered") | shipping.to(refunding)
-    give_up = shipping.to(refunding)
-    done_invoke_refunding = refunding.to(refunded)
-
-    def was_declined(self, error):
-        return getattr(error, "error_type", None) == "CardDeclined"
+    done_invoke_shipping = shipping.to(complete, cond="was_delivered") | shipping.to(undoing)
+    cancel = reserving.to(undoing) | charging.to(undoing) | shipping.to(undoing)
+    error_execution = reserving.to(undoing) | charging.to(undoing)
+    done_invoke_undoing = undoing.to(cancelled)
 
     def was_delivered(self, data):
         return data["delivered"]
@@ -76,17 +96,45 @@ class ShipmentChart(StateChart):
         self.model.tracking_number = data
 
 
+class Product(models.Model):
+    name = models.CharField(max_length=100)
+    cents = models.PositiveIntegerField()
+    stock = models.PositiveIntegerField()
+
+    def __str__(self):
+        return self.name
+
+
 class Purchase(ChartModel):
     chart = PurchaseChart
     chart_history = "90d"
 
-    item = models.CharField(max_length=100)
-    cents = models.PositiveIntegerField()
     card = models.CharField(max_length=40)
     address = models.CharField(max_length=200, blank=True)
 
     def __str__(self):
-        return f"purchase {self.pk} ({self.item})"
+        return f"purchase {self.pk}"
+
+    @classmethod
+    @transaction.atomic  # so that no worker finds it without its lines
+    def place(cls, quantities, **fields):
+        purchase = cls.objects.create(**fields)
+        for product, quantity in quantities.items():
+            purchase.lines.create(product=product, quantity=quantity)
+        return purchase
+
+    @property
+    def cents(self):
+        return sum(line.quantity * line.product.cents for line in self.lines.all())
+
+
+class Line(models.Model):
+    purchase = models.ForeignKey(Purchase, models.CASCADE, related_name="lines")
+    product = models.ForeignKey(Product, models.PROTECT)
+    quantity = models.PositiveIntegerField()
+
+    def __str__(self):
+        return f"{self.quantity} of {self.product}"
 
 
 class Shipment(ChartModel):
@@ -98,10 +146,3 @@ class Shipment(ChartModel):
 
     def __str__(self):
         return f"shipment {self.pk}"
-
-
-class Payment(models.Model):
-    """A line in our own books. A refund is negative."""
-
-    purchase = models.ForeignKey(Purchase, models.CASCADE, related_name="payments")
-    cents = models.IntegerField()

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import F
 
 from example_project.billing.models import Subscription
-from example_project.fulfilment.models import Purchase
+from example_project.fulfilment.models import Product, Purchase
 from example_project.support.models import Ticket
 from statichart_timers.models import TimerJob
 
@@ -28,8 +28,12 @@ def add_samples():
         clear_expired_orders.start()
         Subscription.objects.create(email="customer@example.com", card="good", zone="Europe/Paris")
         Ticket.objects.create(subject="The kettle leaks")
+        teapot, saucer = (
+            Product.objects.create(name=name, cents=cents, stock=20)
+            for name, cents in (("teapot", 3000), ("saucer", 400))
+        )
         for address in "1 High Street", "":  # the second cannot be sent, and is refunded
-            Purchase.objects.create(item="teapot", cents=3000, card="good", address=address)
+            Purchase.place({teapot: 1, saucer: 4}, card="good", address=address)
 
 
 def _place(dice, minutes):

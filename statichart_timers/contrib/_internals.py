@@ -10,7 +10,7 @@ from .._core.log import logger
 from .._core.overrides import is_overridden
 from .._functions import find as find_function
 from .._functions import find_or_none as find_function_or_none
-from .._kinds import Call, FunctionKind, HandlerKind, Kind, register_kind
+from .._kinds import Call, FunctionKind, HandlerKind, Kind, refusal, register_kind
 from .._kinds.rows import hand_to_locked_row
 from .._operating import renaming
 from .._operating.chunks import in_chunks
@@ -104,6 +104,7 @@ __all__ = [
     "plain_value",
     "printable",
     "pruners",
+    "refusal",
     "register_kind",
     "renaming",
     "report_error",

@@ -2,7 +2,6 @@
 
 import pytest
 from django.db import connection
-from django.test.utils import CaptureQueriesContext
 from statemachine import State, StateChart
 
 from statichart_timers import Retry, Snooze, current_timer, timer_function
@@ -55,9 +54,10 @@ def messages():
 
 def test_a_step_is_one_timer_and_reads_its_row_once(start, timer_clock):
     start(two_steps())
-    with CaptureQueriesContext(connection) as queries:
+    queries = []
+    with connection.execute_wrapper(lambda run, sql, *rest: queries.append(sql) or run(sql, *rest)):
         assert len(timer_clock.advance("1s")) == 2
-    on_row = [each["sql"].split()[0] for each in queries if '"charts_run"' in each["sql"]]
+    on_row = [each.split()[0] for each in queries if '"charts_run"' in each]
     assert on_row == ["SELECT", "SELECT", "UPDATE"] * 2  # the first is the function's
     assert states(Run.objects.get()) == "ended"
 

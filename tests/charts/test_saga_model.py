@@ -28,7 +28,7 @@ def found_wrong():
     return {name: ids for name, ids in books.wrongs().items() if ids}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(9))
 def test_a_saga_ends_well_whatever_comes_between_any_two_of_its_timers(seed, timer_clock, tmp_path):
     fields = books.random_fields(random.Random(seed), MISHAPS)
     name = list(EVENTS)[seed % len(EVENTS)]

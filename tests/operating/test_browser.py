@@ -185,7 +185,7 @@ def test_a_workflows_page_shows_its_chart_and_leads_to_its_child_and_back(shop):
         page.goto(f"{shop.url}admin/fulfilment/purchase/1/change/")
         reload_until(page, "#timers-waits :text('on_the_way')")
         expect(page.locator(".timers-picture .active")).to_contain_text("shipping")
-        expect(page.locator("#timers-steps li")).to_have_count(2)
+        expect(page.locator("#timers-steps li")).to_have_count(3)
         page.add_style_tag(content="* { transition: none !important }")
         for theme in ("light", "dark"):
             page.emulate_media(color_scheme=theme)

@@ -32,7 +32,7 @@ def test_the_demo_passes_its_own_checks_and_can_be_run_again(database_url):
             "cancelled",
             "discarded",
             "conflict",
-            "at attempt 2",
-            "refunded",
+            "charging > undoing > cancelled",
+            "[3800, -3800]",
         ):
             assert outcome in done.stdout

@@ -4,9 +4,9 @@ import time
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
 
-from example_project.billing import gateway
 from example_project.cluster import kill_workers, running_cluster
-from example_project.fulfilment.models import Purchase
+from example_project.fulfilment import bank
+from example_project.fulfilment.models import Product, Purchase
 from example_project.shop.models import Order
 from statichart_timers import SendDelayed
 from statichart_timers.models import TimerJob
@@ -15,7 +15,7 @@ PATIENCE = 30  # seconds
 
 
 class Command(BaseCommand):
-    help = "Start a qcluster, and watch orders expire and a workflow outlive its workers."
+    help = "Start a qcluster, and watch orders expire and a saga outlive its workers."
 
     def handle(self, *args, **options):
         call_command("migrate", verbosity=0)
@@ -25,7 +25,7 @@ class Command(BaseCommand):
                 with running_cluster(log) as cluster:
                     self.tell(f"Started manage.py qcluster (pid {cluster.pid}).")
                     self.play()
-                    self.play_workflow(log)
+                    self.play_saga(log)
             except CommandError:
                 log.seek(0)
                 self.stderr.write(log.read())
@@ -64,28 +64,38 @@ class Command(BaseCommand):
             raise CommandError("A replay should be a conflict, and leave one timer.")
         self.tell("One step is scheduled twice: the replay is a conflict, and adds no timer.")
 
-    def play_workflow(self, log):
-        purchase = Purchase.objects.create(item="caddy", cents=1200, card=gateway.SLOW_CARD)
-        self.tell("A workflow starts: charge a card, ship a caddy, and refund if that fails.")
+    def play_saga(self, log):
+        quantities = {
+            Product.objects.create(name=name, cents=cents, stock=10): quantity
+            for name, cents, quantity in [("caddy", 1200, 1), ("cup", 500, 4), ("spoon", 150, 4)]
+        }
+        products = Product.objects.filter(pk__in=[each.pk for each in quantities]).order_by("pk")
+        earlier = len(bank.statement(bank.SLOW_CARD))
 
-        charge = TimerJob.objects.filter(scope__startswith=f"{purchase.timer_scope}#")
-        self.wait_for("the charge to start", charge.filter(state="executing").exists)
+        def books():
+            stock = list(products.values_list("stock", flat=True))
+            return stock, bank.statement(bank.SLOW_CARD)[earlier:]
+
+        purchase = Purchase.place(quantities, card=bank.SLOW_CARD)
+        self.tell("A saga starts: reserve three lines from a stock of 10 each, charge, and ship.")
+
+        self.wait_for("the charge", lambda: books()[1])
         self.tell(
-            f"Killed the timer processes {kill_workers(log)} with SIGKILL, in the middle of it."
+            "The stock is {}. The bank has taken {} cents, and not answered yet.".format(*books())
         )
+        purchase.send("cancel")
+        self.tell("The customer cancels, in the middle of the charge.")
+        self.tell(f"Killed the timer processes {kill_workers(log)} with SIGKILL.")
 
-        self.wait_for("the charge", purchase.payments.exists)
-        self.tell(
-            f"A new worker has charged the card, at attempt {charge.earliest('pk').attempts}."
-        )
-
-        refunded = Purchase.objects.filter(pk=purchase.pk).in_state("refunded")
-        self.wait_for("the refund", refunded.exists)
+        cancelled = Purchase.objects.filter(pk=purchase.pk).in_state("cancelled")
+        self.wait_for("the saga to be undone", cancelled.exists)
         steps = " > ".join(step.entered[0] for step in purchase.chart_steps())
-        self.tell(f"The shipment failed for want of an address. The steps were: {steps}.")
-        if (books := sorted(purchase.payments.values_list("cents", flat=True))) != [-1200, 1200]:
-            raise CommandError(f"There should be one charge and one refund, not {books}.")
-        self.tell("The books hold one charge and one refund.")
+        self.tell(f"New workers asked the bank again, and undid it all. The steps were: {steps}.")
+        if books() != ([10, 10, 10], [3800, -3800]):
+            raise CommandError(f"The stock and the money should be as they were, not {books()}.")
+        self.tell(
+            "The stock is {} again. The bank has one charge and one refund: {}.".format(*books())
+        )
 
     def wait_for(self, what, is_there):
         deadline = time.monotonic() + PATIENCE
