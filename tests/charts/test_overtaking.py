@@ -100,6 +100,23 @@ def test_nothing_overtakes_a_function_that_is_still_running(case, start):
     assert not TimerJob.objects.filter(attempts__gt=1)
 
 
+def test_nor_in_a_machine_that_release_1_1_0_stored(start):
+    row = start(by_hand(plain, refund))
+    visit = TimerJob.objects.get().scope.partition("#")[2]
+    row._this_row("default").update(
+        chart_data='v2:[["dict","progress",["dict","sends",0,"ids",0],"history",["dict"],'
+        '"variables",["dict"],"deleted",["dict"],"family",["dict","parent",null,"invocations",'
+        f'["list",["dict","visit","{visit}","id","charging.{visit}","state","charging",'
+        '"position",0,"kind","function","target","saga.plain","is_left",false]]]]]'
+    )
+    with running("plain"):
+        row.send("cancel")
+        row.send("decide")
+        fire_for_a_moment()
+    settle()
+    assert CALLS == ["plain", "end of plain", "refund"]
+
+
 @pytest.mark.parametrize("function", [b, long])
 def test_undo_waits_for_a_running_function_and_undoes_it(function, start):
     name, row = function.name.removeprefix("saga."), start(saga(a, function))
