@@ -63,6 +63,13 @@ def test_the_results_are_in_the_order_of_the_items(function, start, timer_clock)
     assert TimerJob.objects.filter(scope=row.timer_scope).count() <= 2
 
 
+def test_an_item_that_returns_nothing_keeps_its_place(start, timer_clock):
+    SCRIPT.update({"plain 1": [None], "plain 3": [None]})
+    row = start(saga(Each(plain, over=lambda row: [1, 2, 3]), b))
+    timer_clock.advance("1s")
+    assert results(row)[0] == [None, "PLAIN 2", None]
+
+
 def test_with_no_items_it_is_done_at_once(start, timer_clock):
     row = start(saga(Each(a, over=lambda row: Run.objects.none().values_list("pk")), parcels()))
     timer_clock.advance("0s")

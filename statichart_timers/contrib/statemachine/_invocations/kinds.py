@@ -174,7 +174,7 @@ def _keep_result(invoked: Invoked, function: TimerFunction[Any], result: Any) ->
     if function._undo and invoked.job and calls.are_kept():
         needs = {"undo": function._undo.name, "turn": invoked.turn, "data": invoked.job.payload}
         invoked.calls.add(visit, number or 0, result, **needs)
-    elif number is not None:
+    elif number is not None and result is not None:
         invoked.calls.add(visit, number, result)
     if number is None:
         invoked.give_result(function, result)

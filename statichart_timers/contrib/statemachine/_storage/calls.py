@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.apps import apps
-from django.db.models import F
+from django.db import connections
 
 from statichart_timers import InvalidTimer
 
@@ -13,6 +13,8 @@ from ..apps import TimerChartsConfig
 from .plain import Flattener, Rebuilder
 
 COUNTER = -1
+_COUNT_DOWN = f"""UPDATE statichart_timers_charts_storedcall SET remaining = remaining - 1
+    WHERE visit = %s AND number = {COUNTER} AND remaining > 1"""
 
 
 def are_kept() -> bool:
@@ -40,12 +42,15 @@ class Calls:
     # For `Each`.
 
     def expect(self, visit: str, count: int) -> None:
-        self._all.create(scope=self._scope, visit=visit, number=COUNTER, remaining=count)
+        self._all.create(
+            scope=self._scope, visit=visit, number=COUNTER, remaining=count, turn=count
+        )
 
     def count_down(self, visit: str) -> bool:
         """Return whether that item was the last. The counter's lock lines up those that tie."""
-        counter = self._all.filter(visit=visit, number=COUNTER, remaining__gt=1)
-        return not counter.update(remaining=F("remaining") - 1)
+        with connections[self._all.db].cursor() as cursor:  # the ORM would take as long as the item
+            cursor.execute(_COUNT_DOWN, [visit])
+            return not cursor.rowcount
 
     def add_child(self, visit: str, number: int, child: str) -> None:
         """A child that has ended in its first step is there already."""
@@ -64,8 +69,9 @@ class Calls:
     def take_results(self, visit: str) -> list[Any]:
         """In the items' order. Only what an undo needs stays in the table."""
         calls = self._all.filter(visit=visit)
-        results = calls.exclude(number=COUNTER).order_by("number").values_list("result", flat=True)
-        taken = [unpacked(each) for each in results.iterator()]
+        taken: list[Any] = [None] * sum(calls.filter(number=COUNTER).values_list("turn", flat=True))
+        for number, result in calls.exclude(result=None).values_list("number", "result").iterator():
+            taken[number] = unpacked(result)
         calls.filter(undo="").delete()
         return taken
 

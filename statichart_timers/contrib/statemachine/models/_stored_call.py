@@ -16,6 +16,7 @@ class StoredCall(models.Model):
     child = models.CharField(max_length=255, default="")
     #: The name of its undo, until that has run.
     undo = models.CharField(max_length=255, default="")
+    #: That of its invocation. In the entry that counts, it is the number of items.
     turn = models.BigIntegerField(default=0)
     # These two are packed as a timer's payload is.
     data = models.BinaryField(null=True)
