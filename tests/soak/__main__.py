@@ -13,7 +13,7 @@ from tests.support.servers import PgBouncer, PostgreSQL
 parser = argparse.ArgumentParser(prog="python -m tests.soak", description=soak.__doc__)
 parser.add_argument("--timers", type=int, default=4000, help="at least so many are set singly")
 parser.add_argument("--bulk", type=int, default=20_000, help="and so many with arm_many")
-parser.add_argument("--sagas", type=int, default=150, help="and so many sagas are run")
+parser.add_argument("--sagas", type=int, default=100, help="and so many sagas are run")
 parser.add_argument("--faults", type=int, default=20, help="at least so many are injected")
 parser.add_argument("--seed", type=int, default=1, help="of the workload and the faults")
 options = parser.parse_args()

@@ -65,8 +65,8 @@ class Soak:
 
     @contextmanager
     def calling(self):
-        # The single calls get two threads, so that they race each other too.
-        for number, caller in enumerate([self.single, *self.callers]):
+        # The single calls get two threads, so that they race each other too. Sagas get three.
+        for number, caller in enumerate([self.single, *self.callers, self.sagas, self.sagas]):
             self._threads.append(in_thread(caller.call_until_stopped, f"{self._seed}/{number}"))
         try:
             yield

@@ -1,7 +1,6 @@
 """A caller that starts sagas, whose calls go wrong, and cancels some of those under way."""
 
 import tempfile
-import time
 
 from django.db import transaction
 
@@ -10,7 +9,8 @@ from tests.apps.sagas.models import Saga
 
 from .callers import Caller
 
-MOST_RUNNING = 40
+MOST_RUNNING = 60
+AHEAD = 0.05  # of their share, so that they go on starting during a fault
 MISHAPS = ["down", "lost", "slow", "slow lost", "webhook"]
 
 
@@ -23,8 +23,10 @@ class SagaCaller(Caller):
         self._folder = tempfile.TemporaryDirectory()
 
     def call(self, chance):
+        if self.started >= self.wanted * min(self.share + AHEAD, 1):
+            return False
         running = list(Saga.objects.filter(chart_status="active").values_list("pk", flat=True))
-        if self.started >= self.wanted * self.share or len(running) >= MOST_RUNNING:
+        if len(running) >= MOST_RUNNING:
             return False
         with transaction.atomic():
             fields = books.random_fields(chance, MISHAPS)
@@ -34,7 +36,6 @@ class SagaCaller(Caller):
             if chance.random() < 0.3:
                 saga.timers.arm("cancel", after=_soon(chance))
         self.started += 1
-        time.sleep(chance.random() / 50)
         if running and chance.random() < 0.2:
             Saga.objects.get(pk=chance.choice(running)).send("cancel")
         return True
