@@ -170,11 +170,20 @@ def test_a_failure_that_nothing_takes_is_retried_under_the_same_key(
 @pytest.mark.parametrize("invoke", [charge, timeout(60), ITEMS])
 def test_what_an_operator_has_cancelled_goes_on(invoke, begin, timer_clock):
     row = begin(chart(invoke))
-    keys = {job.idempotency_key for job in row.timers.all()}
+    if invoke is ITEMS:  # start its items, and call none
+        next(timer_clock._attempts_until(timer_clock.now()))
+    keys = {job.idempotency_key for job in row.timers.all().pending()}
     assert row.timers.all().cancel_pending() == len(keys)
     assert (reasons(row), row.chart_retry()) == (["cancelled"], 1)
     assert finish(row, timer_clock) == {"resting"}
     assert {key for _, key in CALLS} in (keys, set())
+
+
+def test_an_each_that_was_cancelled_before_its_items_goes_on(begin, timer_clock):
+    row = begin(chart(ITEMS))
+    assert row.timers.all().cancel_pending() == 1
+    assert (reasons(row), row.chart_retry()) == (["cancelled"], 1)
+    assert (finish(row, timer_clock), len(CALLS)) == ({"resting"}, 3)
 
 
 @pytest.mark.parametrize("invoke", [charge, timeout(60)])
@@ -218,6 +227,7 @@ def test_a_deleted_child_is_started_anew(begin, timer_clock):
 
 def test_an_each_that_lacks_a_child_is_not_repeated_unasked(begin, timer_clock):
     row = begin(chart(KIDS))
+    timer_clock.advance("1s")
     first, second = TrustedRun.objects.all()
     first.send("call")
     second.delete()
@@ -327,7 +337,7 @@ def test_the_metrics_count_them(begin):
 
 
 def test_a_row_has_its_functions_timers_and_no_other_rows(begin):
-    row, _ = begin(chart(ITEMS)), begin(chart(ITEMS))
+    row, _ = (begin(chart([ITEMS, charge, screen])) for _ in range(2))
     TimerJob.objects.arm(f"{row.timer_scope}#key", "of_a_text_key", after="1h")
     assert row.timers.all().count() == 3
     assert len(command("timers_list", "--scope", row.timer_scope)) == 3

@@ -64,7 +64,7 @@ class ChartModel(TimerHost, NotesAssignments, TracksEdits):
 
     _timer_check = f"{__package__}._unserved.ChartCheck"
     _timer_backfill = f"{__package__}._repair.backfill.Backfill"
-    _timer_kinds_below = ("invocation", "undo", "wait")
+    _timer_kinds_below = ("invocation", "each", "undo", "wait")
     _timer_pages = f"{__package__}._admin.pages.ChartPages"
 
     _first_context: Any = None  # the `caller_context` of a save that is under way
