@@ -26,6 +26,7 @@ KINDS = {
     "no_state": ("row", "{model} has no state {name!r}"),
     "moved_state": ("row", "the state {name!r} of {model} has another parent or new children"),
     "unreadable_machine": ("row", "the chart or the stored machine of {model} does not load"),
+    "no_undo": ("row", "the undo {name!r}, which {model} may yet need, is gone"),
     "stuck_not_started": (
         "row",
         "stuck in {name!r} of {model}, whose invocation never started",

@@ -157,6 +157,15 @@ def test_a_step_that_was_merged_into_the_next_does_not_skip_that(monkeypatch, ti
     assert [name for _, name in DONE] == ["reserve", "screen", "charge", "invoice", "label"]
 
 
+def test_timers_check_names_an_undo_that_is_gone_and_may_be_needed(monkeypatch, timer_clock):
+    monkeypatch.setattr(Checkout, "chart", Before)
+    ended, waiting = Checkout.objects.create(), Checkout.objects.create()
+    timer_clock.advance("1s")
+    ended.send("shipped")
+    monkeypatch.delitem(_registry, name := f"{charge.name}.undo")
+    assert problems() == [("no_undo", "charts.checkout", name, 1, waiting.timer_scope)]
+
+
 def desk(*, has_triage):
     class Desk(StateChart):
         class live(State.Parallel):

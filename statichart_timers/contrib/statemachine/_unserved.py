@@ -6,12 +6,22 @@ from typing import Any
 
 from django.db.models import Count, QuerySet
 
-from .._internals import MOST_ROWS, HostCheck, handlers_of, in_chunks, scope_maker, scope_of_pk
+from .._internals import (
+    MOST_ROWS,
+    HostCheck,
+    find_function_or_none,
+    handlers_of,
+    in_chunks,
+    scope_maker,
+    scope_of_pk,
+    tenancy,
+)
 from ._errors import ChartError
 from ._interpreter.chart import Chart
 from ._invocations.messages import DONE, RELAYED
 from ._readers import read_chart
 from ._repair.search import stuck_rows, without_children
+from ._storage import calls
 from ._storage.chart_data import HAS_NO_HISTORY, read_data
 
 
@@ -27,6 +37,7 @@ class ChartCheck(HostCheck):
             self._check_each_row(rows, timers.filter(kind__in=("handler", "message")))
         else:
             self._check_in_groups(rows)
+        self._check_undos(timers.db)
         for row, reasons in stuck_rows(rows):
             states = _chart_of(row).states  # one that is missing has been reported
             found = {(each.reason, each.state) for each in reasons if each.state in states}
@@ -35,6 +46,16 @@ class ChartCheck(HostCheck):
 
     def count_stuck(self, rows: QuerySet[Any]) -> int:
         return sum(1 for _ in stuck_rows(rows))
+
+    def _check_undos(self, database: str) -> None:
+        """No timer names an undo until the day that it is needed."""
+        if not calls.are_kept():
+            return
+        tenant = tenancy.current.prefix_for(self.model)
+        for name, count, example in calls.undos_needed(f"{tenant}{self.label}:", database):
+            if find_function_or_none(name) is None:
+                scope = tenant + tenancy.current.without_prefix(example)
+                self.findings.add("no_undo", scope, count, model=self.label, name=name)
 
     def _check_in_groups(self, rows: QuerySet[Any]) -> None:
         """The database groups the rows by their states. Only those with a history are loaded."""

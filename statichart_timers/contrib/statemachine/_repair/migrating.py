@@ -11,7 +11,7 @@ from django.db.models.signals import post_migrate
 
 from ..._internals import RenameRefused, in_chunks, printable
 from .._errors import ChartError
-from .._storage.chart_data import read_data
+from .._storage.chart_data import HAS_MOVES, read_data
 from .search import without_children
 
 
@@ -60,7 +60,7 @@ def finish_moves(*, app_config: Any, using: str, stdout: Any = None, **_: Any) -
     for model in apps.get_models():
         is_here = model._meta.db_table in tables and router.allow_migrate_model(using, model)
         if is_here and hasattr(model, "_chart_mend") and not model._meta.proxy:
-            rows = model._base_manager.using(using).filter(chart_data__contains='"moves",')
+            rows = model._base_manager.using(using).filter(HAS_MOVES)
             for problem in _finish(without_children(rows)):
                 (stdout or sys.stdout).write(
                     printable(f"{problem} Mend that, and run timers_backfill.") + "\n"

@@ -22,7 +22,7 @@ from ..._internals import IndexedScope, batches, in_chunks, model_of, tenancy
 from .._errors import ChartError
 from .._invocations.child import Child
 from .._readers import read_chart
-from .._storage.chart_data import IS_FROM_RELEASE_1
+from .._storage.chart_data import HAS_MOVES, IS_FROM_RELEASE_1
 from .._storage.columns import Columns
 from .slots import Slot, slots_of
 from .stuck import Stuck, examine
@@ -60,6 +60,12 @@ class _IsStuck(Func):
         return compiler.compile(pk.get_lookup("in")(pk, keys))
 
 
+class _Size(Length):
+    def as_postgresql(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+        """Counting characters would read them all."""
+        return self.as_sql(compiler, connection, function="OCTET_LENGTH", **extra)
+
+
 def stuck_rows(rows: QuerySet[Any]) -> Iterator[tuple[Any, list[Stuck]]]:
     """Each stuck row, with the reasons. Of most, only the machine's columns are loaded."""
     model = rows.model
@@ -92,11 +98,11 @@ def _suspects(rows: QuerySet[Any]) -> list[Any]:
     except ChartError:  # the system check reports it
         return []
     states = {slot.state.id for slot in slots}
-    has_work = Q(*map(_is_in, states), _has(_ONE_PER_INVOCATION), _has('"moves",'), _connector=Q.OR)
+    has_work = Q(*map(_is_in, states), _has(_ONE_PER_INVOCATION), HAS_MOVES, _connector=Q.OR)
     visits = _joined([When(_is_in(slot.state.id), then=_visit_in(slot)) for slot in slots])
     without = Replace("chart_data", Value(_ONE_PER_INVOCATION), output_field=_TEXT)
-    count: Any = (Length("chart_data") - Length(without)) / len(_ONE_PER_INVOCATION)
-    count = Case(When(_has('"moves",'), then=-1), default=count)
+    count: Any = (_Size("chart_data") - _Size(without)) / len(_ONE_PER_INVOCATION)
+    count = Case(When(HAS_MOVES, then=-1), default=count)
     found = list(rows.filter(has_work).values_list("pk", visits, count))
     if not found:
         return []

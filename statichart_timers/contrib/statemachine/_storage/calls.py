@@ -5,6 +5,7 @@ from typing import Any
 
 from django.apps import apps
 from django.db import connections
+from django.db.models import Count, Min
 
 from statichart_timers import InvalidTimer
 
@@ -19,6 +20,16 @@ _COUNT_DOWN = f"""UPDATE statichart_timers_charts_storedcall SET remaining = rem
 
 def are_kept() -> bool:
     return apps.is_installed(TimerChartsConfig.name)
+
+
+def undos_needed(scope_start: str, database: str) -> list[tuple[str, int, str]]:
+    """The name of each undo that these rows may yet need, how many rows that is, and one."""
+    model: Any = apps.get_model(TimerChartsConfig.label, "StoredCall")
+    if model._meta.db_table not in connections[database].introspection.table_names():
+        return []  # before our migration
+    start = scope_start.removeprefix(tenancy.current.prefix_for(model))
+    needed = model.objects.using(database).filter(scope__startswith=start).exclude(undo="")
+    return list(needed.values_list("undo").annotate(Count("scope", distinct=True), Min("scope")))
 
 
 class Calls:

@@ -23,6 +23,7 @@ _READABLE = ("v1:", "v2:", _HEADER)  # each only adds to the one before
 ENCODED = "\ncodec:"
 
 IS_FROM_RELEASE_1 = ~Q(chart_data__startswith=_HEADER)
+HAS_MOVES = Q(chart_data__startswith=f'{_HEADER}[["dict","moves",')
 #: The rows that remember no state, told by how their `chart_data` starts.
 HAS_NO_HISTORY = Q(
     chart_data__regex=r'^v[123]:\[\["dict","progress",\[[^]]*\],"history",\["dict"\]'
@@ -92,7 +93,7 @@ class Stored:
         if machine.ended or not machine.knows_ended:
             data["ended"] = machine.ended if machine.knows_ended else None
         if machine.moves:
-            data["moves"] = machine.moves
+            data = {"moves": machine.moves} | data  # first, for `HAS_MOVES`
         if machine.parent or machine.invocations:
             invocations = list(map(vars, machine.invocations))
             parent = machine.parent and vars(machine.parent)
