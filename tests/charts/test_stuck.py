@@ -189,11 +189,35 @@ def test_an_each_that_was_cancelled_before_its_items_goes_on(begin, timer_clock)
 @pytest.mark.parametrize("invoke", [charge, timeout(60)])
 def test_a_row_stays_stuck_after_its_timer_is_pruned(invoke, begin, timer_clock):
     row = begin(chart(invoke))
+    key = row.timers.all().get().idempotency_key
     row.timers.all().cancel_pending()
     timer_clock.advance("1s")
     prune()
     assert (row.timers.all().count(), reasons(row), row.chart_retry()) == (0, ["cancelled"], 1)
     assert finish(row, timer_clock) == {"resting"}
+    assert keys_of("charge") == ({key} if invoke is charge else set())
+
+
+def test_a_call_whose_result_is_lost_is_not_made_again(begin, timer_clock, monkeypatch):
+    row = begin(chart(charge))
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkout, "on_timer", lambda row, event: Discarded("lost"))
+        timer_clock.advance("1s")
+    prune()
+    assert reasons(row) == ["cancelled"]
+    with pytest.raises(ChartError, match="some of it may be done"):
+        row.chart_retry()
+
+
+@pytest.mark.parametrize(("function", "alerts"), [(screen, 0), (charge, 1)])
+def test_a_move_ends_an_alert_unless_there_may_be_something_to_undo(
+    function, alerts, begin, timer_clock
+):
+    ANSWERS.update(screen=[OSError()], charge=[OSError()])
+    row = begin(chart(function))
+    timer_clock.advance("1s")
+    row.chart_move("resting")
+    assert (reasons(row), TimerJob.objects.failed().count()) == ([], alerts)
 
 
 def test_only_the_failed_items_of_an_each_are_called_again(begin, timer_clock):

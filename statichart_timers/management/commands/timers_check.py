@@ -15,7 +15,7 @@ _FOR_CHANGES = "To start what the rows' states invoke now, run timers_backfill."
 _ADVICE = {
     "stuck_not_started": _FOR_CHANGES,
     "stuck_changed": _FOR_CHANGES,
-    "stuck_stopped": "For what failed or was cancelled, call the row's chart_retry or chart_move.",
+    "stuck_stopped": "Run timers_retry for what failed, or call chart_retry or chart_move.",
 }
 
 

@@ -459,8 +459,8 @@ class Interpreter:
 
     # Invocations.
 
-    def invoke(self, state: State, position: int, invoke: Invoke) -> None:
-        visit = uuid4().hex[:16]
+    def invoke(self, state: State, position: int, invoke: Invoke, visit: str = "") -> None:
+        visit = visit or uuid4().hex[:16]
         invocation = Invocation(visit, f"{state.id}.{visit}", state.id, position)
         try:
             self._outside.perform(invoke.start(self, invocation))

@@ -11,7 +11,7 @@ from .._errors import UnhandledFailure
 from .scopes import invocation_scope
 
 ENDED_BADLY = ("failed", "cancelled", "discarded")
-_IS_A_CALL = Q(extras__isnull=True) | ~Q(extras__has_key="failure")
+IS_A_CALL = Q(extras__isnull=True) | ~Q(extras__has_key="failure")
 
 
 def timers_of(row: Any, visit: str) -> QuerySet[Any]:
@@ -21,7 +21,7 @@ def timers_of(row: Any, visit: str) -> QuerySet[Any]:
 
 def unfinished_calls(row: Any, visit: str) -> QuerySet[Any]:
     """The timers of functions that have ended without a result."""
-    return timers_of(row, visit).filter(_IS_A_CALL, state__in=ENDED_BADLY)
+    return timers_of(row, visit).filter(IS_A_CALL, state__in=ENDED_BADLY)
 
 
 def revive(timers: QuerySet[Any]) -> int:

@@ -5,11 +5,12 @@ from typing import Any
 from .._errors import ChartError
 from .._interpreter.machine import Event, Invocation
 from .._interpreter.run import Run
-from .._invocations.failed import revive, timers_of, unfinished_calls
+from .._invocations.failed import IS_A_CALL, revive, timers_of, unfinished_calls
 from .._invocations.family import Family
 from .._invocations.messages import FAILED
+from .._storage import calls
 from .slots import Slot, compare, slots_of
-from .stuck import entries_of, lost_messages, stopped_timers, under_way
+from .stuck import dismiss_alerts, entries_of, lost_messages, stopped_timers, under_way
 
 
 def mend(run: Run, family: Family, caller_context: Any, *, retries: bool) -> int:
@@ -23,6 +24,7 @@ def mend(run: Run, family: Family, caller_context: Any, *, retries: bool) -> int
     slots = slots_of(run.chart, run.machine.states, entries_of(row))
     running, stale, missing = compare(run.machine, slots)
     count = len(missing) + sum(each.state not in {s.state.id for s in missing} for each in stale)
+    starts = [(slot, "") for slot in missing]
     if retries:
         busy = under_way([(row, invocation) for _, invocation in running])
         for slot, invocation in running:
@@ -33,13 +35,15 @@ def mend(run: Run, family: Family, caller_context: Any, *, retries: bool) -> int
             if not _run_again(row, invocation):
                 _refuse_if_partly_done(family, slot, invocation)
                 stale.append(invocation)
-                missing.append(slot)
-    if stale or missing:
+                # A function's idempotency key is made from its visit.
+                starts.append((slot, invocation.visit if invocation.kind == "function" else ""))
+    if stale or starts:
         with run.step(caller_context), interpreter.intervention(Event("chart_retry")):
             for invocation in stale:
                 interpreter.cancel_invoke(invocation)
-            for slot in missing:
-                interpreter.invoke(slot.state, slot.position, slot.invoke)
+                dismiss_alerts(row, invocation)
+            for slot, visit in starts:
+                interpreter.invoke(slot.state, slot.position, slot.invoke, visit)
     return count
 
 
@@ -59,7 +63,9 @@ def _refuse_if_partly_done(family: Family, slot: Slot, invocation: Invocation) -
         has_succeeded = family.has_ended(invocation)
     else:
         timers = timers_of(family.row, invocation.visit)
-        has_succeeded = timers.filter(kind="invocation", state="delivered").exists()
+        returned = timers.filter(IS_A_CALL, kind="invocation", state="delivered")
+        is_kept = calls.are_kept() and calls.Calls(family.scope, timers.db).has(invocation.visit)
+        has_succeeded = is_kept or returned.exists()
     if has_succeeded or invocation.kind == "each":
         raise ChartError(
             f"{family.scope!r} cannot retry {slot.invoke.label} in the state {slot.state.id!r}: "

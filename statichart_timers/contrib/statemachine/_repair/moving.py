@@ -12,6 +12,7 @@ from .._errors import ChartError
 from .._interpreter.chart import Chart, State, Transition
 from .._interpreter.machine import Event, Machine
 from .._interpreter.run import Run
+from .stuck import dismiss_alerts
 
 
 class Move:
@@ -45,7 +46,7 @@ class Move:
         interpreter, states = run.interpreter, self._chart.states
         interpreter.configuration = dict.fromkeys(states[each] for each in self._states)
         with run.step(caller_context), interpreter.intervention(Event("chart_move")):
-            for invocation in list(run.machine.invocations):
+            for invocation in (before := list(run.machine.invocations)):
                 if not (invocation.is_left or interpreter.is_in(invocation.state)):
                     interpreter.cancel_invoke(invocation)
             for target in self._targets:
@@ -56,6 +57,9 @@ class Move:
                     )
                 interpreter.jump(_transition_to(states[target], interpreter.configuration))
                 interpreter.taken[-1].exited[:0], self._lost = self._lost, []
+            for invocation in before:
+                if invocation not in run.machine.invocations:
+                    dismiss_alerts(run.row, invocation)
             active = {state.id for state in interpreter.configuration}
             if misfits := self._chart.moved_states(active):
                 raise ChartError(

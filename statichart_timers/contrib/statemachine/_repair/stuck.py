@@ -18,13 +18,14 @@ from ..._internals import (
     HiddenRow,
     IndexedScope,
     batches,
+    find_function_or_none,
     manager_for,
     rows_of,
     status_of,
     tenancy,
 )
 from .._interpreter.machine import Invocation
-from .._invocations.failed import ENDED_BADLY, unfinished_calls
+from .._invocations.failed import ENDED_BADLY, timers_of, unfinished_calls
 from .._invocations.messages import DONE, FAILED, route_of
 from .._invocations.scopes import invocation_scope, unfinished_under
 from .._readers import read_chart
@@ -183,6 +184,16 @@ def stopped_timers(row: Any, invocation: Invocation) -> QuerySet[Any]:
         return own.filter(state__in=ENDED_BADLY)
     results = lost_messages(row, invocation, [DONE])
     return results if results.exists() else unfinished_calls(row, invocation.visit)
+
+
+def dismiss_alerts(row: Any, invocation: Invocation) -> None:
+    """An operator has given it up. What may have left something to undo still needs a person."""
+    failed: Any = lost_messages(row, invocation, [DONE, FAILED])
+    failed.dismiss()
+    function = find_function_or_none(invocation.target) if invocation.target else None
+    if invocation.kind in ("function", "each") and not (function and function._undo):
+        failed = timers_of(row, invocation.visit)
+        failed.dismiss()
 
 
 def _explained(row: Any, stuck: Stuck) -> Stuck:

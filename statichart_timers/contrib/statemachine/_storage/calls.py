@@ -44,6 +44,9 @@ class Calls:
             scope=self._scope, visit=visit, number=number, result=self._packed(result), **columns
         )
 
+    def has(self, visit: str) -> bool:
+        return bool(self._all.filter(visit=visit).exists())
+
     def forget_all(self) -> None:
         self._all.filter(scope=self._scope).delete()
 
