@@ -1,7 +1,8 @@
 """What becomes of the statements with which a delivery steers its transaction."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -20,13 +21,14 @@ class DeliveryStatements:
     On PostgreSQL it also saves the two round trips of a delivery's first `atomic()`:
 
     - If nothing has been sent yet, the block shares the store's savepoint.
-    - Its savepoint is released only with the store's.
+    - Its savepoint is released only with the store's. So is the second's, as of a workflow's step.
     """
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self._connection, self._driver = connection, connection.connection
-        self._first: str | None = None  # the name of the first block's savepoint
-        self._is_shared = False
+        self._unreleased: list[str] = []  # the names of the first blocks' savepoints
+        self._shared: str | None = None
+        self.overlooks_next = False
         # Not a proxy of the driver, such as a tracer's, which might send past us.
         self._has_sent_nothing = type(self._driver).__module__ == "psycopg"
         if self._has_sent_nothing:
@@ -51,19 +53,39 @@ class DeliveryStatements:
             self._has_sent_nothing = False
 
     def _wait(self, *args: Any, **kwargs: Any) -> Any:
-        self.stop_watching()
-        return self._driver.wait(*args, **kwargs)
+        if not self.overlooks_next:
+            self.stop_watching()
+        self.overlooks_next = False
+        return type(self._driver).wait(self._driver, *args, **kwargs)
 
     def _in_place_of(self, sql: str, verb: str, name: str) -> str:
-        if not verb and self._first is None:
-            self._first, self._is_shared = name, self._has_sent_nothing
-        if name != self._first:
+        if not verb and len(self._unreleased) < 2:
+            if self._has_sent_nothing and not self._unreleased:
+                self._shared = name
+            self._unreleased.append(name)
+        if name not in self._unreleased:
             return sql
         if verb == "RELEASE ":
             return sql if is_aborted(self._connection) else ""  # Django needs to hear of that
-        if self._is_shared:
+        if name == self._shared:
             return verb and f"ROLLBACK TO SAVEPOINT {SAVEPOINT}"
         return sql
+
+
+@contextmanager
+def only_reading(connection: BaseDatabaseWrapper) -> Iterator[None]:
+    """For one query of ours that writes and locks nothing, so a rollback past it loses nothing.
+
+    If more is sent, such as a tenant's `SET search_path`, that counts as usual.
+    """
+    ours = [each for each in connection.execute_wrappers if isinstance(each, DeliveryStatements)]
+    for each in ours:
+        each.overlooks_next = True
+    try:
+        yield
+    finally:
+        for each in ours:
+            each.overlooks_next = False
 
 
 def is_aborted(connection: BaseDatabaseWrapper) -> bool:

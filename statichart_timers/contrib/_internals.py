@@ -23,6 +23,7 @@ from .._payload import envelope, tagged_json
 from .._payload.plain_values import plain_value
 from .._store import clock, store_for
 from .._store.base import Arming, NewTimer
+from .._store.statements import only_reading
 from .._worker.backends import as_current
 from .._worker.reporting import report_error
 from .._worker.upkeep import pruners
@@ -100,6 +101,7 @@ __all__ = [
     "new_arming",
     "new_timer",
     "note_error_state",
+    "only_reading",
     "parse_offset",
     "plain_value",
     "printable",

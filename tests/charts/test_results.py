@@ -1,7 +1,11 @@
 """A function's result is taken in its own attempt when that changes nothing but the speed."""
 
+from contextlib import suppress
+
 import pytest
-from django.db import connection
+from django.db import connection, transaction
+from django.db.models import TextField, Value
+from django.db.models.functions import Concat
 from statemachine import State, StateChart
 
 from statichart_timers import Retry, Snooze, current_timer, timer_function
@@ -60,6 +64,19 @@ def test_a_step_is_one_timer_and_reads_its_row_once(start, timer_clock):
     on_row = [each.split()[0] for each in queries if '"charts_run"' in each]
     assert on_row == ["SELECT", "SELECT", "UPDATE"] * 2  # the first is the function's
     assert states(Run.objects.get()) == "ended"
+
+
+def test_a_functions_own_rollback_spares_its_later_writes_and_the_step(start, timer_clock):
+    def write_twice(row):
+        with suppress(KeyError), transaction.atomic():
+            Run.objects.update(note="lost")
+            raise KeyError
+        Run.objects.update(note=Concat("note", Value("kept"), output_field=TextField()))
+
+    SCRIPT.update(plain=[write_twice], step=[lambda row: Run.objects.update(note="lost") / 0])
+    row = start(two_steps())
+    timer_clock.advance("1s")
+    assert (states(row), row.note) == ("ended", "kept")
 
 
 def test_the_step_sees_what_the_function_wrote(start, timer_clock):

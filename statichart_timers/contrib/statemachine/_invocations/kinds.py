@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from django.db import connections
+
 from statichart_timers import (
     Delivered,
     Discarded,
@@ -26,6 +28,7 @@ from ..._internals import (
     find_function_or_none,
     locate,
     logger,
+    only_reading,
     register_kind,
     status_of,
     tenancy,
@@ -49,7 +52,8 @@ class Invoked:
         self.event = fired_event(self.row_scope, effect)
         self.timers = TimerJob.objects.db_manager(database)
         model, rows_database, [pk] = locate([self.row_scope], database, TimerHost)
-        self.row = row = queries.read(model, pk, rows_database)
+        with only_reading(connections[database]):
+            self.row = row = queries.read(model, pk, rows_database)
         # It waits for no lock, so the claim's look for a late cancel still holds.
         status = "terminated" if row is None else status_of(row)
         self.refusal = None if status == "active" else Discarded(status)
