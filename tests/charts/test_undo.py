@@ -46,7 +46,7 @@ def test_a_function_that_never_started_is_skipped(start, timer_clock):
     row = start(saga(a, b))
     row.send("cancel")
     timer_clock.advance("1s")
-    assert (CALLS, states(row)) == ([], "undone")
+    assert (CALLS, states(row), alerts()) == ([], "undone", [])
 
 
 @pytest.mark.parametrize("answer", [KeyError("declined"), Discarded("declined")])
@@ -83,6 +83,20 @@ def test_a_function_that_may_have_had_an_effect_goes_on_under_its_key(
     timer_clock.advance("1h")
     assert (CALLS, states(row)) == (["a", name, name, f"-{name}", "-a"], "undone")
     assert len(KEYS[name]) == 1
+
+
+@pytest.mark.parametrize("is_left_first", [False, True])
+def test_a_function_that_an_operator_cancelled_in_doubt_is_skipped_with_an_alert(
+    is_left_first, start, timer_clock
+):
+    SCRIPT["b"] = [OSError("no answer")]
+    row = start(saga(a, b))
+    timer_clock.advance("1s")
+    steps = [TimerJob.objects.filter(event=b.name).cancel_pending, lambda: row.send("cancel")]
+    for step in reversed(steps) if is_left_first else steps:
+        step()
+    timer_clock.advance("1h")
+    assert (CALLS, states(row), alerts()) == (["a", "b", "-a"], "undone", ["saga.b"])
 
 
 def test_a_function_without_an_undo_ends_with_its_state(start, timer_clock):

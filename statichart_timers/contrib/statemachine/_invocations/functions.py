@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import F, Min, Q
+from django.db.models import F, Min, Q, QuerySet
 
 from statichart_timers import SendDelayed, Snooze, TimerFunction, current_timer
 from statichart_timers.models import TimerJob, TimerManager
@@ -80,6 +80,12 @@ def cancel_unstarted(timers: TimerManager, scope: str) -> None:
     found = unstarted.filter(unfinished_under([scope])).values_list("pk", flat=True)
     for some in batches(sorted(found), _CHUNK):
         unstarted.filter(pk__in=some)._mark_cancelled()
+
+
+def alert_for_cancelled(timers: QuerySet[Any]) -> None:
+    """Fail the calls with an undo that an operator cancelled after they may have had an effect."""
+    calls = timers.filter(kind="invocation", state="cancelled", extras__has_key="durable")
+    calls.exclude(_UNSTARTED).update(state="failed", superseded=True)
 
 
 def has_unfinished(timers: TimerManager, scope: str) -> bool:

@@ -20,7 +20,7 @@ from ..._internals import (
 )
 from .._interpreter.machine import Invocation, Machine
 from .._storage.calls import Calls, unpacked
-from .functions import patience, set_timers, wait_for_end
+from .functions import alert_for_cancelled, patience, set_timers, wait_for_end
 from .kinds import Answer, InvocationKind, Invoked
 from .scopes import invocation_scope, split_invocation_scope
 
@@ -65,6 +65,7 @@ class WaitKind(Kind):
             return snooze
         if any(each.kind == "undo" for each in earlier):  # it has failed, or is about to be done
             return Snooze(patience(invoked.timers))
+        alert_for_cancelled(invoked.row.timers.all())
         _undo_next(invoked, undo)
         return Delivered()
 
