@@ -1,6 +1,6 @@
 """The private parts of the app that the integrations may use. They import no others."""
 
-from .._conf import BadSetting, config
+from .._conf import config
 from .._core.batches import batches
 from .._core.delivery import RowIsLocked, Skipped, SnoozeKeepingWrites, as_answer
 from .._core.durations import parse_offset
@@ -32,7 +32,7 @@ from ..models._arguments import new_timer, timer_to_arm
 from ..models._bulk import arm_each, new_arming
 from ..models._extras import DURABLE
 from ..models._fields import DatabaseNow, IndexedScope
-from ..models._handlers import call_handler, failure_handlers_of, handlers_of
+from ..models._handlers import handlers_of
 from ..models._hidden import status_of
 from ..models._late_cancel import LateCancel
 from ..models._marks import Mark
@@ -55,7 +55,6 @@ __all__ = [
     "MAX_PAYLOAD_DEPTH",
     "MOST_ROWS",
     "Arming",
-    "BadSetting",
     "Call",
     "DatabaseNow",
     "Findings",
@@ -79,12 +78,10 @@ __all__ = [
     "as_answer",
     "as_current",
     "batches",
-    "call_handler",
     "checked_at",
     "clock",
     "config",
     "envelope",
-    "failure_handlers_of",
     "find_function",
     "find_function_or_none",
     "from_now",
