@@ -9,6 +9,9 @@ from django.conf import settings
 DECLINED_CARD = "declined"
 SLOW_CARD = "slow"  # the money moves at once, and the answer takes two seconds
 
+#: The samples set this for a moment.
+refunds_are_down = False
+
 
 class CardDeclined(Exception):
     pass
@@ -25,6 +28,8 @@ def charge(card, cents, *, idempotency_key):
 
 
 def refund(charge_id, *, idempotency_key):
+    if refunds_are_down:
+        raise ConnectionError("The bank does not answer.")
     opposite = "SELECT ?, card, -cents FROM ledger WHERE id = ?"
     _query(f"INSERT OR IGNORE INTO ledger {opposite}", idempotency_key, charge_id)
 

@@ -1,5 +1,6 @@
 """Two hours in the life of the shop, so that the admin has something to show."""
 
+import logging
 import random
 from datetime import timedelta
 
@@ -8,6 +9,7 @@ from django.db import transaction
 from django.db.models import F
 
 from example_project.billing.models import Subscription
+from example_project.fulfilment import bank
 from example_project.fulfilment.models import Product, Purchase
 from example_project.support.models import Ticket
 from statichart_timers.models import TimerJob
@@ -20,6 +22,7 @@ ITEMS = ["teapot", "kettle", "saucer", "strainer", "caddy"]
 
 def add_samples():
     dice = random.Random(1)
+    _add_a_stuck_purchase()
     _add_the_last_hour(dice)
     with transaction.atomic():
         for _ in range(120):
@@ -38,6 +41,20 @@ def add_samples():
 
 def _place(dice, minutes):
     return Order.place(dice.choice(ITEMS), pay_within=timedelta(minutes=minutes))
+
+
+def _add_a_stuck_purchase():
+    """It cannot be sent, and the bank is down for its refund. That is over, so Retry mends it."""
+    kettle = Product.objects.create(name="kettle", cents=4500, stock=20)
+    purchase = Purchase.place({kettle: 1}, card="good", address="")
+    log = logging.getLogger("statichart_timers")
+    bank.refunds_are_down = log.disabled = True
+    try:
+        while not Purchase.objects.filter(pk=purchase.pk).stuck().exists():
+            purchase.timers.all().filter(state="retryable").make_due()
+            call_command("timers_fire", verbosity=0)
+    finally:
+        bank.refunds_are_down = log.disabled = False
 
 
 def _add_the_last_hour(dice):

@@ -76,6 +76,14 @@ class Kind:
         """What a list calls it."""
         return str(job.event)
 
+    def kept_until(self, job: TimerJob) -> str:
+        """In words, if it is pending and waits for something other than its time."""
+        return ""
+
+    def why_put_back(self) -> str:
+        """A sentence for a due timer whose last try ended with `RowIsLocked`."""
+        return gettext("It is due, and waits for its row, which another transaction has locked.")
+
     def describe(self, job: TimerJob) -> list[tuple[str, object]]:
         """Labels and values that say what it is for."""
         return [(gettext("event"), job.event)]

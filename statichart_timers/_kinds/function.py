@@ -16,6 +16,7 @@ from .._core.retry import Failure, Retry
 from .._core.states import IN_TRANSACTION
 from .._functions import find, find_or_none
 from .._operating.findings import Findings, Group
+from .._operating.formatting import short_name
 from .._payload import envelope
 from .._worker.current import current_timer
 from ..models import TimerJob
@@ -103,6 +104,9 @@ class FunctionKind(Kind):
 
     def row_scope(self, scope: str, event: str) -> str | None:
         return scope if key_of_scope(event, scope) is None else None
+
+    def title(self, job: TimerJob) -> str:
+        return short_name(job.event)
 
     def describe(self, job: TimerJob) -> list[tuple[str, object]]:
         key = key_of_scope(job.event, job.scope)

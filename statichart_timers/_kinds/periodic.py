@@ -9,6 +9,7 @@ from .._core.effects import SendDelayed
 from .._core.retry import Failure, Retry
 from .._core.states import IN_TRANSACTION
 from .._operating.findings import Findings, Group
+from .._operating.formatting import short_name
 from .._tasks.periodic import declared, find_job
 from ..models import TimerJob
 from ..models._handlers import call_handler
@@ -47,7 +48,7 @@ class PeriodicKind(Kind):
         return bool(found and found._on_failure)
 
     def title(self, job: TimerJob) -> str:
-        return gettext("%(name)s (periodic job)") % {"name": job.event}
+        return gettext("%(name)s (periodic job)") % {"name": short_name(job.event)}
 
     def describe(self, job: TimerJob) -> list[tuple[str, object]]:
         return [(gettext("periodic job"), job.event)]

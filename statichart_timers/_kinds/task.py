@@ -14,6 +14,7 @@ from .._core.log import logger
 from .._core.options import Options, options_of
 from .._core.retry import Failure, Retry
 from .._operating.findings import Findings, Group
+from .._operating.formatting import short_name
 from .._tasks import framework, stored
 from .._worker.current import current_timer
 from ..models import TimerJob
@@ -66,7 +67,7 @@ class TaskKind(Kind):
             transaction.on_commit(partial(_send_finished, job, error), job._state.db)
 
     def title(self, job: TimerJob) -> str:
-        return gettext("%(name)s (task)") % {"name": job.event}
+        return gettext("%(name)s (task)") % {"name": short_name(job.event)}
 
     def describe(self, job: TimerJob) -> list[tuple[str, object]]:
         return [

@@ -7,6 +7,7 @@ from django.utils.translation import gettext
 
 from .._conf import config
 from .._core.states import PRUNABLE, READY
+from .._kinds import kind_of
 from .._worker import backends
 from ..models import TimerJob
 from ..models._holds import PAUSED, holds_in
@@ -28,6 +29,7 @@ def diagnose(job: TimerJob) -> Iterator[str]:
         "next": from_now(offset(job, job.run_at)),
         "progress": percent(job.progress or 0),
         "error_state": error_state(job),
+        "kept": kind_of(job).kept_until(job),
         "waited": span(waited(job)),
         "tried": from_now(offset(job, job.attempted_at or job.run_at)),
         "finished": from_now(offset(job, job.finished_at or job.run_at)),
@@ -70,6 +72,8 @@ def _sentences(job: TimerJob) -> Iterator[str]:
             yield gettext("It has been suspended since. That applies after this attempt.")
     elif cancelled:
         yield gettext("It was cancelled during its last attempt, and will not be tried again.")
+    elif kind_of(job).kept_until(job):
+        yield gettext("It is %(kept)s.")
     elif job.state in READY:
         yield from _wait(job)
     elif job.state == State.SUSPENDED:
@@ -150,7 +154,7 @@ def _wait(job: TimerJob) -> Iterator[str]:
             yield gettext("But its delivery, “%(delivery)s”, is paused, and it waits for that too.")
         return
     if job.wait_until:
-        yield gettext("It is due, and waits for its row, which another transaction has locked.")
+        yield kind_of(job).why_put_back()
         return
     if due(job) != job.due_at:
         yield gettext("It was made due ahead of its deadline.")

@@ -71,10 +71,11 @@ def facts(job: TimerJob) -> list[tuple[str, str]]:
 
 def moments(job: TimerJob) -> list[tuple[str, datetime]]:
     """Labels and times: those that it has, and the next few of its series."""
+    has_no_next_try = job.finished_at or kind_of(job).kept_until(job)
     own = [
         (_label(name), moment)
         for name in _TIMES
-        if (moment := getattr(job, name)) and not (name == "run_at" and job.finished_at)
+        if (moment := getattr(job, name)) and not (name == "run_at" and has_no_next_try)
     ]
     return [*own, *_coming(job)]
 

@@ -17,6 +17,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def short_name(function: str) -> str:
+    """`"charge"` for `"shop.models.charge"`."""
+    return printable(function.rpartition(".")[2] or function)
+
+
 def error_summary(traceback: str) -> str:
     """The line of a stored traceback that names the exception."""
     found = _LAST_EXCEPTION.match(_GROUP_MARGIN.sub("", traceback))
@@ -43,6 +48,18 @@ def span(duration: timedelta) -> str:
         return gettext("%d h") % round(seconds / 3600)
     days = round(seconds / 86400)
     return ngettext("%d day", "%d days", days) % days
+
+
+def exact_span(duration: timedelta) -> str:
+    """`"14 days"`, or `"90 min"`: in the largest unit that needs no rounding."""
+    seconds = duration.total_seconds()
+    if seconds and seconds % 86400 == 0:
+        return ngettext("%d day", "%d days", duration.days) % duration.days
+    if seconds and seconds % 3600 == 0:
+        return gettext("%d h") % (seconds // 3600)
+    if seconds and seconds % 60 == 0:
+        return gettext("%d min") % (seconds // 60)
+    return gettext("%s s") % f"{seconds:.3f}".rstrip("0").rstrip(".")
 
 
 def percent(progress: float) -> str:

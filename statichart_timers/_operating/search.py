@@ -46,7 +46,7 @@ def search(timers: TimerQuerySet, term: str) -> Q:
             # "order2" may just as well be an event.
             return of_rows(scopes) | (Q(event__iexact=term) if named[5] else Q())
     spaced = " ".join(term.split())
-    as_event = Q(event=term) | Q(event__iexact=spaced)
+    as_event = Q(event=term) | Q(event__iexact=spaced) | Q(event__iendswith=f".{spaced}")
     if ":" in term:
         return as_event | of_rows([term.lower(), _bare(term)])
     starts = map(scope_starts_with, {term, spaced, spaced.lower()})
@@ -57,7 +57,7 @@ def why_found(job: TimerJob, term: str) -> str:
     """What of this timer the search for `term` matched."""
     if _bare(term).removeprefix("timer").removeprefix("#").lstrip("0") == str(job.pk):
         return gettext("found by its id")
-    if _bare(term) == _bare(job.event):
+    if f".{_bare(job.event)}".endswith(f".{_bare(term)}"):
         return gettext("found by its event")
     if as_uuid(term) == job.idempotency_key:
         return gettext("found by its idempotency key")

@@ -76,6 +76,8 @@ def state(job: TimerJob) -> str:
         aside = gettext("ends if resumed") if ends_on_resume(job) else gettext("skipped if resumed")
     elif job.state == State.SUSPENDED and offset(job, job.run_at) <= timedelta(0):
         aside = gettext("fires at once if resumed")
+    elif kept := kind_of(job).kept_until(job):
+        aside = kept
     elif job.state in PENDING and job.run_at != job.due_at:
         aside = gettext("next try %(when)s") % {"when": from_now(offset(job, job.run_at))}
     else:
@@ -83,13 +85,17 @@ def state(job: TimerJob) -> str:
     return format_html(_PAIR, badge(job), "", aside)
 
 
+def scope(job: TimerJob) -> str:
+    """That of its row, if it has one of its own below that."""
+    return kind_of(job).row_scope(job.scope, job.event) or job.scope
+
+
 def event(job: TimerJob) -> str:
     error = "" if is_past_its_error(job) else message_first(error_summary(job.last_error))
-    title = kind_of(job).title(job)
-    name = printable(title)
+    name = printable(kind_of(job).title(job))
     if has_extra(job, "failure"):
         name = gettext("%(event)s (failure step)") % {"event": name}
-    elif has_extra(job, "series") and title == job.event:
+    elif has_extra(job, "series") and job.kind != "periodic":
         name = gettext("%(event)s (series)") % {"event": name}
     return format_html(_PAIR, name, "timers-error", Truncator(error).chars(120))
 
@@ -100,7 +106,7 @@ def row(job: TimerJob, site: AdminSite | None) -> dict[str, object]:
         "id": str(job.pk),
         "url": site and url(site, "change", job.pk),
         "state": state(job),
-        "scope": printable(job.scope),
+        "scope": printable(scope(job)),
         "event": event(job),
         "due": instant(job, due(job)),
         "attempts": job.attempts,

@@ -13,7 +13,7 @@ from django.utils.translation import gettext
 
 from .._conf import config
 from .._operating.figures import ready_lanes
-from .._operating.formatting import printable
+from .._operating.formatting import exact_span, printable
 from .._store import store_for
 from .._store.base import Lane
 from ..models import TimerJob, TimerQuerySet
@@ -103,14 +103,10 @@ def _use(alias: str, timers: TimerQuerySet, lanes: list[Lane], now: datetime) ->
     if delivery := config().deliveries.get(alias):
         use |= {"queue": printable(delivery.queue), "concurrency": delivery.concurrency}
         if delivery.rate:
-            use |= {"rate": delivery.rate.attempts, "window": _window(delivery.rate.seconds)}
+            use |= {
+                "rate": delivery.rate.attempts,
+                "window": exact_span(timedelta(seconds=delivery.rate.seconds)),
+            }
             if not timers.query.has_filters():  # starts are counted for all timers together
                 use["started"] = str(max(0, recent_starts(timers.db, alias)))
     return use
-
-
-def _window(seconds: float) -> str:
-    """Exactly, where `span` would round."""
-    if seconds % 3600 == 0:
-        return gettext("%d h") % (seconds // 3600)
-    return gettext("%g s") % seconds if seconds % 60 else gettext("%d min") % (seconds // 60)

@@ -148,16 +148,21 @@ class MessageFilter(admin.SimpleListFilter):
     parameter_name = "message"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        self.timers = model_admin.get_queryset(request)
         return [(value, _("just one"))] if (value := self.value()) else []
 
     def queryset(self, request: HttpRequest, queryset: Any) -> Any:
         if not self.value():
             return queryset
-        latest = list(queryset.order_by("-pk").values_list("pk", "last_error")[: _queries.MOST])
-        if len(latest) == _queries.MOST:
-            note = _("That message is looked for among the latest %(most)s of these timers.")
+        state = request.GET.get("state", "")
+        # The timers that the overview has grouped. The other filters would read the whole table.
+        timers = _queries.in_state(self.timers, state if state in STATE_NAMES else State.FAILED)
+        latest = timers.values_list("pk", flat=True)
+        if len(among := list(latest[: _queries.MOST])) == _queries.MOST:
+            note = _("That message is looked for among the latest %(most)s timers of that state.")
             messages.info(request, note % {"most": _queries.Tally(_queries.MOST)})
-        ids = [pk for pk, error in latest if message_id(error_summary(error)) == self.value()]
+        errors = self.timers.filter(pk__in=among).values_list("pk", "last_error")
+        ids = [pk for pk, error in errors if message_id(error_summary(error)) == self.value()]
         return queryset.filter(pk__in=ids)
 
 

@@ -1,12 +1,16 @@
 """Are timers firing? What stands above the list."""
 
+from collections import Counter
 from datetime import datetime
+from typing import Any
 
 from django.contrib.admin import AdminSite
+from django.http import HttpRequest
 
 from .._core.states import COMMITTED
 from .._operating.figures import LATE, longest_waits, ready_lanes, with_hold
 from .._operating.formatting import from_now, local_time, printable, span
+from .._operating.stuck import host_rows
 from .._store import clock, store_for
 from .._store.base import Lane
 from ..models import TimerQuerySet
@@ -15,7 +19,8 @@ from ..models._states import State
 from ._cells import hold_label, state_label, url
 from ._chart import chart
 from ._errors import error_groups
-from ._queries import in_delivery, in_state, tally_state, waiting
+from ._queries import Tally, in_delivery, in_state, tally_state, waiting
+from ._rows import pages_of
 
 
 def overview(site: AdminSite, timers: TimerQuerySet, *, brief: bool) -> dict[str, object]:
@@ -51,6 +56,27 @@ def overview(site: AdminSite, timers: TimerQuerySet, *, brief: bool) -> dict[str
         "errors": None if brief else error_groups(site, timers, counts, now),
         "chart": None if brief else chart(timers, unheld, lanes, free_lanes, now),
         "now": local_time(now),
+    }
+
+
+def stuck_rows(request: HttpRequest, site: AdminSite, timers: TimerQuerySet) -> dict[str, object]:
+    """By model. They are counted for the whole site, so not for a user who sees only a part."""
+    counts, uncounted = Counter[Any](), {}
+    for rows in () if timers.query.has_filters() else host_rows(timers.db):
+        if (count := pages_of(rows.model).count_stuck(rows)) is None:
+            uncounted[rows.model] = 0
+        counts[rows.model] += count or 0
+
+    def shown(model: Any, count: int) -> dict[str, object]:
+        return {
+            "name": model._meta.verbose_name if count == 1 else model._meta.verbose_name_plural,
+            "tally": Tally(count, model in uncounted),
+            "url": pages_of(model).stuck_url(request, site, model),
+        }
+
+    return {
+        "found": [shown(*each) for each in (+counts).items()],
+        "uncounted": [shown(*each) for each in uncounted.items()],
     }
 
 

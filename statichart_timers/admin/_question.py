@@ -81,6 +81,8 @@ def consequences(expected: changes.Outcome, affected: TimerQuerySet) -> Iterator
             "An executing timer runs on, and counts as delivered if that attempt succeeds. Nothing "
             "follows it: no retry, and no later occurrence. A long function is told to stop."
         )
+    if expected.change in (CANCEL, END_SERIES) and affected.filter(kind="periodic").exists():
+        yield gettext("A periodic job begins again when a cluster next starts.")
     if expected.change is CANCEL and (series := affected.filter(IN_A_SERIES).count()):
         yield (
             ngettext(

@@ -1,9 +1,10 @@
 """From a scope to the admin page of the row that it names, and what that page shows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from django.contrib.admin import AdminSite
+from django.contrib.admin import AdminSite, SimpleListFilter
 from django.contrib.admin.utils import quote
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
@@ -11,7 +12,7 @@ from django.urls import URLPattern, reverse
 from django.utils.module_loading import import_string
 
 from .._operating.formatting import printable
-from ..models import TimerJob, TimerQuerySet
+from ..models import TimerJob
 from ..models._scopes import row_of
 
 
@@ -31,21 +32,30 @@ class RowLink:
 class HostPages:
     """What a kind of host adds to the admin. A model names a subclass in `_timer_pages`."""
 
+    list_filters: tuple[type[SimpleListFilter], ...] = ()
+    actions: tuple[Callable[..., Any], ...] = ()
+
     def urls(self, model_admin: Any) -> list[URLPattern]:
         return []
 
-    def cards(
-        self,
-        request: HttpRequest,
-        site: AdminSite,
-        row: Any,
-        timers: TimerQuerySet,
-        has_pages: bool,
-    ) -> str:
-        """HTML to show above the row's timers.
+    def above_list(self, changelist: Any) -> str:
+        """HTML to show above the list of rows."""
+        return ""
 
-        `timers` are all that this user may see. They have pages of their own if `has_pages`.
-        """
+    def above_form(self, request: HttpRequest, model_admin: Any, row: Any) -> str:
+        """HTML to begin the row's page with, whether or not this user may see timers."""
+        return ""
+
+    def count_stuck(self, rows: QuerySet[Any]) -> int | None:
+        """`None` if there are too many rows to search for a page."""
+        return 0
+
+    def stuck_url(self, request: HttpRequest, site: AdminSite, model: type[Model]) -> str:
+        """Where this user finds the model's stuck rows, if anywhere."""
+        return ""
+
+    def cards(self, request: HttpRequest, site: AdminSite, row: Any) -> str:
+        """HTML to show above the row's timers."""
         return ""
 
     def link(

@@ -18,7 +18,7 @@ from .._operating.times import due, for_display
 from ..models import TimerJob, _tenancy
 from . import _actions, _cells, _deliveries, _filters, _periodic
 from ._context import STYLES, admin_context
-from ._overview import overview
+from ._overview import overview, stuck_rows
 from ._page import timer_page
 from ._queries import BoundedChangeList, BoundedPaginator
 
@@ -34,11 +34,11 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
         _filters.OverdueFilter,
         _filters.StateFilter,
         _filters.ErrorFilter,
+        _filters.MessageFilter,
         _filters.EventFilter,
         _filters.ModelFilter,
         _filters.QueueFilter,
         _filters.DeliveryFilter,
-        _filters.MessageFilter,  # last, since it reads what the others leave
     )
     search_fields = ("scope",)
     search_help_text = gettext_lazy(
@@ -113,9 +113,14 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
                 (gettext("Deliveries"), _cells.url(self.admin_site, "deliveries")),
                 (gettext("Periodic jobs"), _cells.url(self.admin_site, "periodic")),
             ],
-            # The template calls it, so an action or a refusal does not pay for it.
+            # The template calls these, so an action or a refusal does not pay for them.
             "overview": lambda: overview(
                 self.admin_site, self.get_queryset(request), brief=bool(request.GET)
+            ),
+            "stuck_rows": lambda: (
+                {}
+                if request.GET
+                else stuck_rows(request, self.admin_site, self.get_queryset(request))
             ),
         }
         return super().changelist_view(request, context | (extra_context or {}))
@@ -160,10 +165,10 @@ class TimerJobAdmin(_ModelAdmin):  # type: ignore[misc, valid-type]
 
     @admin.display(description=gettext_lazy("scope"))
     def _scope(self, job: TimerJob) -> str:
-        link = _cells.scope_url(self.admin_site, job.scope)
+        link = _cells.scope_url(self.admin_site, scope := _cells.scope(job))
         return format_html(
             '<a class="timers-main" href="{}">{}</a> <span class="timers-aside">{}</span>',
-            *(link, printable(job.scope), getattr(job, "found_by", "")),
+            *(link, printable(scope), getattr(job, "found_by", "")),
         )
 
     @admin.display(description=gettext_lazy("event"))

@@ -17,8 +17,18 @@ from .._operating.chunks import in_chunks
 from .._operating.error_states import note_error_state
 from .._operating.errors import as_stored as stored_error
 from .._operating.findings import MOST_ROWS, Findings, Group, HostCheck
-from .._operating.formatting import from_now, local_time, printable
+from .._operating.formatting import (
+    error_summary,
+    exact_span,
+    from_now,
+    local_time,
+    message_first,
+    printable,
+    short_name,
+    span,
+)
 from .._operating.renaming import RenameRefused, move_scopes
+from .._operating.times import offset as timer_offset
 from .._payload import envelope, tagged_json
 from .._payload.plain_values import plain_value
 from .._store import clock, store_for
@@ -40,6 +50,7 @@ from ..models._scopes import (
     locate,
     manager_for,
     model_of,
+    of_rows,
     row_of,
     rows_of,
     scope_maker,
@@ -82,6 +93,8 @@ __all__ = [
     "clock",
     "config",
     "envelope",
+    "error_summary",
+    "exact_span",
     "find_function",
     "find_function_or_none",
     "from_now",
@@ -93,11 +106,13 @@ __all__ = [
     "locate",
     "logger",
     "manager_for",
+    "message_first",
     "model_of",
     "move_scopes",
     "new_arming",
     "new_timer",
     "note_error_state",
+    "of_rows",
     "only_reading",
     "parse_offset",
     "plain_value",
@@ -112,10 +127,13 @@ __all__ = [
     "scope_maker",
     "scope_of_pk",
     "scope_starts_with",
+    "short_name",
+    "span",
     "status_of",
     "store_for",
     "stored_error",
     "tagged_json",
     "tenancy",
+    "timer_offset",
     "timer_to_arm",
 ]

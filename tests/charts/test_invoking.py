@@ -7,9 +7,9 @@ from statemachine.contrib.timeout import timeout
 
 from statichart_timers import Discarded, Failure, Retry, Snooze, current_timer, timer_function
 from statichart_timers.contrib.statemachine import ChartError, ChartSession, Child
-from statichart_timers.contrib.statemachine._invocations.family import waits_of
 from statichart_timers.models import TimerJob
 from tests.apps.charts.models import CHARTS, Run
+from tests.support.waits import waits_of
 
 #: What `work` returns or raises, in turn.
 ANSWERS = []

@@ -8,12 +8,12 @@ from django.apps import apps
 from django.db import connection
 from statemachine.contrib.timeout import timeout
 
-from statichart_timers.contrib.statemachine._invocations.family import waits_of
 from statichart_timers.contrib.statemachine.models import ChildChart
 from statichart_timers.models import TimerJob
 from statichart_timers.operations import RenameChartState, RenameTimerEvent, RenameTimerHost
 from tests.apps.charts.models import Run, TrustedRun
 from tests.projects.test_changing_workflows import apply
+from tests.support.waits import waits_of
 
 from .test_encryption import OLD
 from .test_invoking import waiting_for

@@ -6,6 +6,7 @@ from asgiref.sync import async_to_sync
 from django.core import serializers
 from django.db import transaction
 from django.db.models import F
+from django.utils import timezone
 from statemachine import Event, State, StateChart, StateMachine
 from statemachine.exceptions import TransitionNotAllowed
 
@@ -337,10 +338,11 @@ def test_the_columns_are_plain_text_to_migrations_and_the_checks_pass():
     assert Checkout.check() == Run.check() == []
 
 
-def test_none_of_the_librarys_own_attributes_is_stored():
+def test_none_of_the_librarys_own_attributes_is_stored(timer_clock):
     assert Checkout.objects.create().chart_data == (
         'v3:[["dict","progress",["dict","sends",1,"ids",0],"history",["dict"],'
-        '"variables",["dict","model",["dict"],"machine",["dict"]],"deleted",["dict"]]]'
+        '"variables",["dict","model",["dict"],"machine",["dict"]],"deleted",["dict"],'
+        f'"since",{int(timezone.now().timestamp())}]]'
     )
 
 

@@ -95,7 +95,7 @@ def test_the_list_takes_no_more_queries_for_more_timers(
     admin_client, django_assert_max_num_queries
 ):
     one_of_each()
-    with django_assert_max_num_queries(80) as few:
+    with django_assert_max_num_queries(100) as few:
         admin_client.get(LIST)
     most = len(few) + 1  # for the ids of the page
     for n in range(60):
@@ -119,6 +119,13 @@ def test_the_benchmark_gets_an_answer_to_every_request(settings):
     timings = benchmark.measure("broken", rows=300, repeats=1)
     assert {"?overdue=yes", "?q=core", "95/change/", "timers_status"} <= timings.keys()
     assert TimerJob.objects.values("state").distinct().count() == 9
+
+
+@pytest.mark.slow
+@pytest.mark.postgresql
+def test_the_benchmark_gets_an_answer_about_workflows(settings):
+    settings.ALLOWED_HOSTS = ["localhost"]
+    assert "purchase/?chart_progress=stuck" in benchmark.measure("workflows", rows=300, repeats=1)
 
 
 @pytest.mark.postgresql

@@ -182,10 +182,10 @@ def test_nothing_is_cut_off_on_a_laptop_or_a_phone(shop):
 
 def test_a_workflows_page_shows_its_chart_and_leads_to_its_child_and_back(shop):
     with browsing(shop) as page:
-        page.goto(f"{shop.url}admin/fulfilment/purchase/1/change/")
+        page.goto(f"{shop.url}admin/fulfilment/purchase/2/change/")
         reload_until(page, "#timers-waits :text('on_the_way')")
         expect(page.locator(".timers-picture .active")).to_contain_text("shipping")
-        expect(page.locator("#timers-steps li")).to_have_count(3)
+        expect(page.locator("#timers-steps li")).to_have_count(5)
         page.add_style_tag(content="* { transition: none !important }")
         for theme in ("light", "dark"):
             page.emulate_media(color_scheme=theme)
@@ -196,4 +196,25 @@ def test_a_workflows_page_shows_its_chart_and_leads_to_its_child_and_back(shop):
         page.locator("#timers-waits").get_by_role("link", name="shipment").click()
         expect(page.locator(".timers-picture .active")).to_contain_text("on_the_way")
         page.locator("#timers-parent a").click()
-        expect(page.locator("#content h2").first).to_contain_text("purchase 1")
+        expect(page.locator("#content h2").first).to_contain_text("purchase 2")
+
+
+def test_a_stuck_workflow_is_found_and_mended(shop):
+    with browsing(shop) as page:
+        page.locator("#timers-stuck").get_by_role("link", name="1 purchase").click()
+        page.locator("#result_list tbody th a").click()
+        expect(page.locator("#timers-situation")).to_contain_text("The bank does not answer.")
+        assert page.locator("#timers-situation").bounding_box()["y"] < 300
+        page.get_by_role("link", name="Retry").click()
+        page.get_by_role("button", name="Yes").click()
+        page.wait_for_selector("text=Retried what it was stuck on.")
+        reload_until(page, "#timers-situation h2:text('Ended in cancelled')")
+        expect(page.locator("#timers-steps")).to_contain_text("charge was undone")
+
+        page.goto(f"{shop.url}admin/support/ticket/1/change/")
+        page.get_by_role("link", name="Move to a state").click()
+        page.get_by_role("radio", name="enters closed").check()
+        page.get_by_role("button", name="Yes").click()
+        expect(page.locator("#timers-situation h2")).to_have_text("Ended in closed")
+        outline = page.locator(".timers-picture .active path")
+        assert outline.evaluate_all("all => all.map(e => getComputedStyle(e).fill)")[1:] == ["none"]

@@ -8,13 +8,13 @@ from statemachine import State, StateChart
 from statemachine.contrib.timeout import timeout
 
 from statichart_timers._functions import _registry
-from statichart_timers.contrib.statemachine._invocations.family import waits_of
 from statichart_timers.contrib.statemachine.models import ChildChart
 from statichart_timers.models import TimerJob
 from statichart_timers.operations import RenameChartState, RenameTimerHost
 from tests.apps.charts.models import CHARTS, Run, TrustedRun
 from tests.apps.purchases.models import Parcel, Purchase, charge
 from tests.support.timers import fire
+from tests.support.waits import waits_of
 
 from .checking import problems
 
@@ -58,6 +58,7 @@ def test_a_parent_holds_its_child_by_the_new_name_and_back():
     apply(rename, "purchases")
     purchase.refresh_from_db()
     assert waits_of(purchase)[0].scope == f"charts.run:{Parcel.objects.get().pk}"
+    assert "purchases.parcel" not in purchase.chart_data
     apply(rename, "purchases", backwards=True)
     assert Purchase.objects.get().chart_data == before
 

@@ -120,7 +120,7 @@ def test_an_operator_sees_cancels_and_retries_tasks(clock, admin_client):
     assert (errors(waiting), waiting.status, waiting.attempts) == ([TimerCancelled], "FAILED", 0)
     page = words(admin_client.get(page_of(job))).lower()
     assert f"task {refuse.module_path} result id {failing.id} priority -3" in page
-    assert f"{refuse.module_path} (task) ValueError" in words(admin_client.get(LIST))
+    assert " refuse (task) ValueError" in words(admin_client.get(LIST))
     call_command("timers_retry", "--event", refuse.module_path, verbosity=0)
     assert (now(failing).status, failing.finished_at) == ("READY", None)
     clock.advance("0s")

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 from django.db import transaction
+from django.utils import timezone
 
 from ._interpreter.machine import Microstep
 from ._interpreter.run import Run
@@ -81,6 +82,7 @@ def take_step(
                 variables.note_names()
             result = action(step)
             if family.must_halt and run.running and row.pk is not None:
+                machine.ended_by = machine.parent.scope if machine.parent else ""
                 machine.parent = None  # it hears no more
                 with run.step(caller_context):
                     run.interpreter.halt()
@@ -90,6 +92,8 @@ def take_step(
         offer_again(run)
         if machine.status == "done" != before.chart_status:
             family.end()
+        if sorted(machine.states) != sorted(before.chart_states.split()) or cause == "start":
+            machine.since = int(timezone.now().timestamp())
         variables.store(stored)
         after = stored.columns()
         carry_out(timers, scope, family.effects, row.timer_delivery)

@@ -12,6 +12,7 @@ from html import escape
 from typing import Any
 from xml.etree import ElementTree
 
+from django.utils.translation import get_language, gettext
 from statemachine.contrib.diagram.model import (
     ActionType,
     DiagramAction,
@@ -22,8 +23,10 @@ from statemachine.contrib.diagram.model import (
 )
 from statemachine.contrib.diagram.renderers.dot import DotRenderer, DotRendererConfig
 
-from ..._internals import printable
-from .._interpreter.chart import Chart, State, Transition
+from ..._internals import exact_span, printable
+from .._interpreter.chart import Chart, Invoke, State, Transition
+from .._interpreter.machine import Timeout
+from .._invocations.child import Child
 
 MOST_STATES = 200
 TIME_LIMIT = 10  # seconds
@@ -59,7 +62,7 @@ def picture(chart: Chart, active: Collection[str]) -> str:
         raise NoPicture("too large")
     if not (program := shutil.which("dot")):
         raise NoPicture("no graphviz")
-    drawn = ElementTree.fromstring(_draw(program, chart))
+    drawn = ElementTree.fromstring(_draw(program, chart, get_language()))
     size = {name: drawn.attrib[name] for name in ("width", "height", "viewBox")}
     svg = ElementTree.Element("svg", size)
     _copy_shapes(drawn, svg, {ids[each] for each in active if each in ids})
@@ -76,13 +79,25 @@ def shown_events(transition: Transition) -> list[str]:
     return [name for name in transition.events if name not in aliases]
 
 
+def shown_invoke(invoke: Invoke) -> str:
+    if isinstance(invoke.what, Child):
+        return gettext("child %(model)s") % {"model": invoke.what._model_class()._meta.verbose_name}
+    if not isinstance(invoke.what, Timeout):
+        return invoke.label
+    event = invoke.what.event or gettext("timeout")
+    return gettext("%(event)s after %(span)s") % {
+        "event": event,
+        "span": exact_span(invoke.what.after),
+    }
+
+
 def _node_ids(chart: Chart) -> dict[str, str]:
     return {state_id: f"s{number}" for number, state_id in enumerate(chart.states)}
 
 
 @lru_cache(maxsize=64)
-def _draw(program: str, chart: Chart) -> bytes:
-    """The layout does not depend on the active states, so Graphviz runs once for each chart."""
+def _draw(program: str, chart: Chart, language: str) -> bytes:
+    """The layout does not depend on the active states, so it is kept for each language."""
     config = DotRendererConfig(graph_rankdir="TB", graph_attrs={"nodesep": "0.4"})
     source = _Renderer(config).render(_graph(chart)).to_string().encode()
     try:  # the library's own call has no time limit
@@ -112,7 +127,10 @@ def _graph(chart: Chart) -> DiagramGraph:
                 ids[state.id],
                 _label(state.id),
                 _TYPES[state.kind],
-                [DiagramAction(ActionType.INTERNAL, _label(each.label)) for each in state.invokes],
+                [
+                    DiagramAction(ActionType.INTERNAL, _label(shown_invoke(each)))
+                    for each in state.invokes
+                ],
                 inside(state),
                 is_parallel_area=parent.kind == "parallel",
                 is_initial=state in starts_in,

@@ -93,6 +93,12 @@ class Machine:
     left: dict[str, int] = field(default_factory=dict)
     #: Whether the table of calls may hold some of its own.
     has_calls: bool = False
+    # Only the admin reads the rest.
+    #: When its active states last changed, in seconds since 1970. It is 0 if that is not known.
+    since: int = 0
+    #: The scopes of the latest children that it has started, and of the parent that ended it.
+    children: list[str] = field(default_factory=list)
+    ended_by: str = ""
 
     def invocation(self, visit: str | None) -> Invocation | None:
         return next((each for each in self.invocations if each.visit == visit), None)

@@ -42,6 +42,7 @@ from .undo import Undo
 
 MOST_ANCESTORS = 16
 _TIME_TO_FAN_OUT = 3600  # seconds; it may have to save 100,000 children
+CHILDREN_REMEMBERED = 10
 
 
 class Birth(NamedTuple):
@@ -193,7 +194,9 @@ class Family(Timers):
         child.save(using=self.row._state.db, force_insert=True, caller_context=self.caller_context)
         if child.pk is None:
             raise ChartError(f"The child of {self.scope!r} deleted itself in its first step.")
-        return str(child.timer_scope).removeprefix(self._tenant)
+        scope = str(child.timer_scope).removeprefix(self._tenant)
+        self.machine.children = [*self.machine.children, scope][-CHILDREN_REMEMBERED:]
+        return scope
 
     def stop(self, invocation: Invocation, answer: Event | None = None) -> None:
         """Cancel it if it still runs. Whatever it has posted is dropped on arrival."""
@@ -331,30 +334,3 @@ def no_such_entry(model: Any, name: object) -> str:
         f'<invoke type="python"> names {name!r}, and {model.__name__}.chart_invokes has no timer '
         f"function, Child, Each or Undo of that name. It has {sorted(model.chart_invokes)}."
     )
-
-
-class Wait(NamedTuple):
-    """One thing that a row waits for."""
-
-    #: That of the invocation, or `"parent"` for the row that waits for this one.
-    kind: str
-    #: The state that invoked it. It is empty for the parent.
-    state: str
-    #: That of the child or the parent, or of the timer.
-    scope: str
-    #: That of the timer of a function or a timeout, whose event says what it is.
-    send_id: str | None = None
-
-
-def waits_of(row: Any) -> list[Wait]:
-    """The row's parent and its invocations, as its `chart_data` has them. It makes no query."""
-    scope = row.timer_scope
-    machine, tenant = read_data(scope, row.chart_data).machine, tenancy.current.prefix_in(scope)
-    waits = [Wait("parent", "", tenant + machine.parent.scope)] if machine.parent else []
-    for each in machine.invocations:
-        if each.kind == "child":
-            waits.append(Wait("child", each.state, tenant + each.target))
-        else:
-            where = scope if each.kind == "timeout" else invocation_scope(scope, each.visit)
-            waits.append(Wait(each.kind, each.state, where, each.send_id))
-    return waits

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from django.db import connections
+from django.utils.translation import gettext
 
 from statichart_timers import (
     Delivered,
@@ -33,11 +34,12 @@ from ..._internals import (
     status_of,
     tenancy,
 )
-from .._storage import calls, queries
+from .._storage import calls, history, queries
 from .._storage.chart_data import read_data
 from . import results
 from .functions import may_have_had_effect, note_beginning, wait_for_attempts
 from .messages import DONE, FAILED, Route, post
+from .posted import is_kept
 from .scopes import invocation_scope, number_in, split_invocation_scope
 
 Answer = Delivered | Discarded | Snooze
@@ -97,6 +99,10 @@ class Invoked:
         """End an `Each` or an `Undo`. Its step reads any results, which may be very many."""
         self._post(DONE, {"data": None})
 
+    def record(self, outcome: history.Outcome, error_type: str = "") -> None:
+        if not self.refusal:
+            history.record_outcome(self.row, self.event.name, outcome, error_type)
+
     def give_result(self, function: TimerFunction[Any], result: Any) -> None:
         row, job, context = self.row, self.job, self.event.caller_context
         try:
@@ -129,6 +135,9 @@ class MessageKind(HandlerKind):
 
     name = "message"
 
+    def kept_until(self, job: TimerJob) -> str:
+        return gettext("kept until a state takes it") if is_kept(job) else ""
+
 
 @register_kind
 class InvocationKind(FunctionKind):
@@ -136,6 +145,7 @@ class InvocationKind(FunctionKind):
 
     name = "invocation"
     row_class = TimerHost
+    failed: history.Outcome = "failed"
 
     def joins_batches(self, scope: str) -> bool:
         return False  # a batch holds rows, and a function may be slow
@@ -146,6 +156,7 @@ class InvocationKind(FunctionKind):
         if failure is None:
             return self.call_unlocked(scope, effect, database)
         invoked = Invoked(scope, effect, database)
+        invoked.record(self.failed, failure.error_type)
         if _is_in_doubt(find_function_or_none(effect.event), failure):
             invoked.timers.filter(scope=scope, state="failed").update(dismissed_at=None)
         return invoked.pass_on(failure)
@@ -162,12 +173,16 @@ class InvocationKind(FunctionKind):
     def conclude(self, invoked: Invoked, on_success: Any, returned: object) -> None:
         if isinstance(returned, Discarded):  # the state must not wait for ever
             attempts = invoked.job.attempts if invoked.job else 1
+            invoked.record(self.failed, "Discarded")
             invoked.pass_on(Failure("Discarded", returned.status, attempts))
         elif not isinstance(returned, Snooze):
             on_success(None if isinstance(returned, Delivered) else returned)
 
     def has_failure_step(self, scope: str, event: str) -> bool:
         return True  # the machine is told
+
+    def why_put_back(self) -> str:
+        return gettext("It is due, and waits for an earlier function of its workflow to end.")
 
     def row_scope(self, scope: str, event: str) -> str:
         return split_invocation_scope(scope)[0]
@@ -181,8 +196,10 @@ def _keep_result(invoked: Invoked, function: TimerFunction[Any], result: Any) ->
     elif number is not None and result is not None:
         invoked.calls.add(visit, number, result)
     if number is None:
+        invoked.record("returned")
         invoked.give_result(function, result)
     elif invoked.invocation and invoked.calls.count_down(visit):
+        invoked.record("all returned")
         invoked.finish()
 
 

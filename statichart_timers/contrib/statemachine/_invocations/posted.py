@@ -59,6 +59,10 @@ def offer_again(run: Run) -> None:
             kept_timers(run.row, some).update(run_at=F("due_at"))
 
 
+def is_kept(job: Any) -> bool:
+    return bool(job.state == "scheduled" and job.run_at - job.due_at > _UNTIL_A_STEP / 2)
+
+
 def kept_timers(row: Any, send_ids: Collection[str]) -> Any:
     return _messages(row).filter(send_id__in=send_ids).order_by("due_at", "pk")
 

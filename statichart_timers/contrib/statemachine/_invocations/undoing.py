@@ -4,6 +4,8 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
+from django.utils.translation import gettext
+
 from statichart_timers import Delivered, Discarded, Failure, SendDelayed, Snooze
 from statichart_timers.models import HostTimers, TimerJob, TimerManager
 
@@ -17,6 +19,7 @@ from ..._internals import (
     find_function,
     find_function_or_none,
     register_kind,
+    short_name,
 )
 from .._interpreter.machine import Invocation, Machine
 from .._storage.calls import Calls, unpacked
@@ -99,7 +102,10 @@ def _earlier(machine: Machine, undo: Invocation) -> list[Invocation]:
 class UndoKind(InvocationKind):
     """Its event is the undo's name, and the number in its scope is the id of the call."""
 
-    name = "undo"
+    name, failed = "undo", "undo failed"
+
+    def title(self, job: TimerJob) -> str:
+        return undo_in_words(job.event)
 
     def prepare(self, scope: str, effect: SendDelayed, database: str) -> Call | Answer:
         invoked = Invoked(scope, effect, database)
@@ -110,6 +116,7 @@ class UndoKind(InvocationKind):
 
         def go_on(result: object) -> None:
             invoked.calls.mark_undone(done.pk)
+            invoked.record("undone")
             if invoked.invocation:
                 _undo_next(invoked, invoked.invocation)
 
@@ -118,8 +125,12 @@ class UndoKind(InvocationKind):
         return Call(call, then=partial(self.conclude, invoked, go_on))
 
 
+def undo_in_words(name: str) -> str:
+    return gettext("undo of %(function)s") % {"function": short_name(name.removesuffix(".undo"))}
+
+
 def _undo_next(invoked: Invoked, undo: Invocation) -> None:
-    if (call := invoked.calls.newest_to_undo(undo.since, undo.turn)) is None:
+    if (call := invoked.calls.left_to_undo(undo.since, undo.turn).first()) is None:
         invoked.finish()
         return
     scope, timers = invocation_scope(invoked.row_scope, undo.visit, call.pk), invoked.timers

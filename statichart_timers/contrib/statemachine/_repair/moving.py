@@ -55,7 +55,7 @@ class Move:
                         f"{interpreter.scope!r} cannot move to {target!r}: {self._chart.name} has "
                         f"no such state. It has {list(states)}."
                     )
-                interpreter.jump(_transition_to(states[target], interpreter.configuration))
+                interpreter.jump(transition_to(states[target], interpreter.configuration))
                 interpreter.taken[-1].exited[:0], self._lost = self._lost, []
             for invocation in before:
                 if invocation not in run.machine.invocations:
@@ -68,7 +68,7 @@ class Move:
                 )
 
 
-def _transition_to(target: State, active: Collection[State]) -> Transition:
+def transition_to(target: State, active: Collection[State]) -> Transition:
     """From the nearest active state around it, so that other regions go on as they are."""
     around = list(target.proper_ancestors())
 

@@ -34,22 +34,28 @@ _TEXT: "TextField[str, str]" = TextField()
 
 def stuck(rows: QuerySet[Any]) -> QuerySet[Any]:
     """For any queryset of a `ChartModel`. Each evaluation searches anew."""
-    return rows.filter(_IsStuck(rows.all()))
+    return rows.filter(IsStuck(rows.all()))
 
 
-class _IsStuck(Func):
+class IsStuck(Func):
     """It searches when its query is about to run, so that the queryset is as lazy as any."""
 
     output_field = BooleanField()
 
-    def __init__(self, rows: QuerySet[Any]) -> None:
+    def __init__(self, rows: QuerySet[Any], *, once: bool = False) -> None:
+        """With `once`, it searches for the first query alone, and the others get the same rows."""
         super().__init__(F("pk"))
+        self._once = once
+        self._found: dict[str, list[Any]] = {}  # its copies share this
         # Not the queryset: a copy of this one would evaluate that.
         self._model, self._query, self._db = rows.model, rows.query, rows._db  # type: ignore[attr-defined]
 
     def as_sql(self, compiler: Any, connection: Any, *_: Any, **__: Any) -> Any:
         rows: QuerySet[Any] = QuerySet(self._model, self._query.chain(), self._db)
-        keys: Any = [row.pk for row, _ in stuck_rows(rows)]
+        found = self._found if self._once else {}
+        if not found:
+            found["keys"] = [row.pk for row, _ in stuck_rows(rows)]
+        keys: Any = found["keys"]
         if not keys:
             raise EmptyResultSet
         [pk] = self.get_source_expressions()

@@ -64,7 +64,15 @@ class Calls:
         """Return whether that item was the last. The counter's lock lines up those that tie."""
         with connections[self._all.db].cursor() as cursor:  # the ORM would take as long as the item
             cursor.execute(_COUNT_DOWN, [visit])
-            return not cursor.rowcount
+            if cursor.rowcount:
+                return False
+        self._all.filter(visit=visit, number=COUNTER).update(remaining=0)
+        return True
+
+    def progress(self, visit: str) -> tuple[int, int]:
+        """How many items are done, and how many there are."""
+        counter = self._all.filter(visit=visit, number=COUNTER).first()
+        return (counter.turn - counter.remaining, counter.turn) if counter else (0, 0)
 
     def add_child(self, visit: str, number: int, child: str) -> None:
         """A child that has ended in its first step is there already."""
@@ -76,9 +84,9 @@ class Calls:
         if not call.update(child="", result=self._packed(result)):
             self.add(visit, number, result)
 
-    def running_children(self, visit: str) -> Iterable[str]:
+    def running_children(self, visit: str, most: int | None = None) -> Iterable[str]:
         running = self._all.filter(visit=visit).exclude(child="")
-        return list(running.order_by("number").values_list("child", flat=True))
+        return list(running.order_by("number").values_list("child", flat=True)[:most])
 
     def take_results(self, visit: str) -> list[Any]:
         """In the items' order. Only what an undo needs stays in the table."""
@@ -91,9 +99,10 @@ class Calls:
 
     # For `Undo`.
 
-    def newest_to_undo(self, since: int, before: int) -> Any:
+    def left_to_undo(self, since: int, before: int) -> Any:
+        """Newest first."""
         calls = self._all.filter(scope=self._scope, turn__gte=since, turn__lt=before)
-        return calls.exclude(undo="").order_by("-turn", "-pk").first()
+        return calls.exclude(undo="").order_by("-turn", "-pk")
 
     def to_undo(self, pk: int | None) -> Any:
         return self._all.filter(pk=pk).exclude(undo="").first()

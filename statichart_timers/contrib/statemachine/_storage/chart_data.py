@@ -30,6 +30,7 @@ HAS_NO_HISTORY = Q(
 )
 
 _WORK = ("turn", "entered", "left", "has_calls")
+_FOR_THE_ADMIN = ("since", "children", "ended_by")
 
 #: Flattened values by name, for each object that holds some.
 Values = dict[str, dict[str, Any]]
@@ -100,6 +101,7 @@ class Stored:
             data["family"] = {"parent": parent, "invocations": invocations}
         if machine.entered or machine.left or machine.has_calls or machine.invocations:
             data["work"] = {name: getattr(machine, name) for name in _WORK}
+        data |= {name: value for name in _FOR_THE_ADMIN if (value := getattr(machine, name))}
         # No database takes a lone surrogate, and JSON reads its escape.
         text = self._dumps(data).decode("utf-8", "surrogatepass")
         text = _HEADER + text.encode("utf-8", "backslashreplace").decode()
@@ -156,6 +158,9 @@ def read_data(scope: str, chart_data: str) -> Stored:
             ended=[Invocation.at(each).place for each in _names(data.get("ended") or [])],
             knows_ended=chart_data.startswith(_HEADER) and data.get("ended", []) is not None,
             moves={_of_type(str, k): _of_type(str, v) for k, v in data.get("moves", {}).items()},
+            since=_of_type(int, data.get("since", 0)),
+            children=_names(data.get("children", [])),
+            ended_by=_of_type(str, data.get("ended_by", "")),
             parent=None if family["parent"] is None else _record(Parent, family["parent"]),
             invocations=[_record(Invocation, each) for each in family["invocations"]],
         )

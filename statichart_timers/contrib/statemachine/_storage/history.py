@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from django.apps import apps
 from django.db.models import QuerySet
@@ -25,6 +25,8 @@ APP = "statichart_timers.contrib.statemachine"
 Cause = Literal[
     "start", "send", "timer", "post", "invocation", "parent", "move", "retry", "unexpected"
 ]
+#: In place of a cause, for an entry that tells the admin how a function or an undo ended.
+Outcome = Literal["returned", "all returned", "failed", "undone", "undo failed"]
 
 
 @dataclass(frozen=True)
@@ -75,28 +77,42 @@ def record(row: Any, taken: Sequence[Microstep], cause: Cause) -> None:
     """Call it in the step's transaction, under the row's lock."""
     if row.chart_history is None or not taken:
         return
+    entries = [
+        {
+            "event": printable(step.event or ""),  # a wildcard takes any name, even one with NUL
+            "exited": " ".join(step.exited),
+            "entered": " ".join(step.entered),
+            "cause": cause,
+        }
+        for step in taken
+    ]
+    _add(row, entries)
+
+
+def record_outcome(row: Any, function: str, outcome: Outcome, error_type: str = "") -> None:
+    """Call it in the transaction that ends the function. An error's message may be a secret."""
+    if row.chart_history is not None:
+        _add(row, [{"event": function, "cause": outcome, "error_type": printable(error_type)}])
+
+
+def _add(row: Any, entries: list[dict[str, str]]) -> None:
     now = timezone.now()
     expires_at = now + kept_for(type(row))
     with _table_of(row) as (steps, scope):
         steps.bulk_create(
-            steps.model(
-                scope=scope,
-                at=now,
-                expires_at=expires_at,
-                event=printable(step.event or ""),  # a wildcard takes any name, even one with NUL
-                exited=" ".join(step.exited),
-                entered=" ".join(step.entered),
-                cause=cause,
-            )
-            for step in taken
+            steps.model(scope=scope, at=now, expires_at=expires_at, **entry) for entry in entries
         )
 
 
-def steps_of(row: Any, last: int | None = None) -> list[ChartStep]:
-    """Oldest first. Ids give the order, since the clocks of two servers may differ."""
+def entries_of(row: Any, start: int = 0, end: int | None = None) -> list[Any]:
+    """Steps and outcomes, newest first. Ids give the order, since servers' clocks may differ."""
     kept_for(type(row))
     with _table_of(row) as (steps, scope):
-        newest = list(steps.filter(scope=scope).order_by("-id")[:last])
+        return list(steps.filter(scope=scope).order_by("-id")[start:end])
+
+
+def steps_of(row: Any) -> list[ChartStep]:
+    """Oldest first."""
     return [
         ChartStep(
             step.at,
@@ -105,7 +121,8 @@ def steps_of(row: Any, last: int | None = None) -> list[ChartStep]:
             tuple(step.entered.split()),
             step.cause,
         )
-        for step in reversed(newest)
+        for step in reversed(entries_of(row))
+        if step.cause not in get_args(Outcome)
     ]
 
 

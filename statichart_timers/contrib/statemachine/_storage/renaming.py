@@ -67,6 +67,8 @@ def rename_relatives(scope: str, chart_data: str, old: str, new: str) -> str:
         if invocation.kind == "child":
             invocation.target = moved(invocation.target)
     stored.machine.left = {moved(scope): turn for scope, turn in stored.machine.left.items()}
+    stored.machine.children = [moved(each) for each in stored.machine.children]
+    stored.machine.ended_by = moved(stored.machine.ended_by)
     tenant = tenancy.current.prefix()
     stored.set_variables(_readdressed(stored.variables, tenant + old, tenant + new))
     return stored.columns().chart_data

@@ -1,4 +1,4 @@
-"""Adds the table of calls, and labels the datamodels of inline children.
+"""Adds calls and outcomes, and labels the datamodels of inline children.
 
 A child's `<content>` is stored with its row, where no edit of the file can reach it.
 
@@ -60,6 +60,9 @@ class Migration(migrations.Migration):
                     models.UniqueConstraint(fields=("visit", "number"), name="statichart_call_once")
                 ],
             },
+        ),
+        migrations.AddField(
+            "storedstep", "error_type", models.TextField(db_default="", default="")
         ),
         migrations.RunPython(say_python, migrations.RunPython.noop, elidable=True),
     ]

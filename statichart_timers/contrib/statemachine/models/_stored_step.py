@@ -13,6 +13,8 @@ class StoredStep(models.Model):
     exited = models.TextField(default="")
     entered = models.TextField(default="")
     cause = models.CharField(max_length=20)
+    #: Of a function that has failed, whose name is then the `event`.
+    error_type = models.TextField(default="", db_default="")
 
     class Meta:
         app_label = "statichart_timers_charts"
