@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from dataclasses import astuple
 from datetime import timedelta
 from pathlib import Path
 
@@ -170,12 +171,13 @@ def report():
     fields = "scope state idempotency_key attempts created_at due_at run_at finished_at last_error"
     fields += " event send_id queue delivery timeout discard_status"
     if HAS_1_1:
-        fields += " rule calendar failure dismissed_at"
+        fields += " rule calendar dismissed_at"
     found = {
         "timers": {
             job.pk: {name: getattr(job, name) for name in fields.split()}
             | {"effect": repr((job.effect.ordinal, job.effect.data, job.effect.caller_context))}
             | {"cancel_requested": job.cancel_requested()}
+            | {"failure": HAS_1_1 and job.failure and astuple(job.failure)[:3]}  # as 1.1.0 has it
             for job in timers.all()
         },
         "orders": [order.expirations for order in Order.objects.order_by("pk")],
