@@ -14,7 +14,7 @@ from statichart_timers.testing import TimerClock
 from tests.apps.release.models import Bill, Loan, Ticket
 from tests.support.processes import ROOT
 
-from . import store_chains, stored_rows
+from . import store_chains, store_work, stored_rows
 from .stored_rows import CHARTS, CONTEXT, EVERY_TYPE, FERNET, START, configuration, read_table
 
 TIMERS, LATE_CANCELS = "statichart_timers_timerjob", "statichart_timers_latecancel"
@@ -51,11 +51,14 @@ def schedule(scope, delay_ms=0):
     return timers.filter(pk=timers.schedule(scope, effect, delivery="plain").pk)
 
 
-def test_store(db, settings):
+def test_store(db, settings, monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: "worker")
+
     def configure(codec=None, **delivery):
         settings.STATICHART_TIMERS = configuration(codec, f"{__name__}.Staging", **delivery)
 
     hour = 3_600_000
+    store_work.store_finished(settings)
     configure()
     store_chains.store_under_way()
     with TimerClock(START, raise_errors=False) as clock:
@@ -91,15 +94,14 @@ def test_store(db, settings):
         Bill.objects.create(pk=2, state="overdue", void_at=START + timedelta(hours=3))
 
     store_chains.store_waiting(settings)
+    store_work.store_under_way(settings)
 
-    labels = "release", "release_1_1", CHARTS
-    hosts = [m._meta.db_table for label in labels for m in apps.get_app_config(label).get_models()]
-    tables = {
-        table: list(
-            ({r["id"]: r for r in read_table(table)} | mid_delivery.get(table, {})).values()
-        )
-        for table in (TIMERS, LATE_CANCELS, *hosts)
-    }
+    labels = "statichart_timers", "release", "release_1_1", "release_2_0", CHARTS
+    tables = {}
+    for model in (m for label in labels for m in apps.get_app_config(label).get_models()):
+        table, key = model._meta.db_table, model._meta.pk.column
+        rows = {row[key]: row for row in read_table(table)} | mid_delivery.get(table, {})
+        tables[table] = list(rows.values())
     latest = dict(MigrationLoader(connection).graph.leaf_nodes())
     name = f"{version('statichart-timers')}-{connection.vendor}.json"
     with (stored_rows.FOLDER / name).open("x") as file:

@@ -44,8 +44,8 @@ class Accepting(DeliveryBackend):
         return Delivered()
 
 
-def configuration(codec, backend=f"{__name__}.Accepting", **delivery):
-    return {"CODEC": codec, "DELIVERIES": {"plain": {"BACKEND": backend, **delivery}}}
+def configuration(codec, backend=f"{__name__}.Accepting", alias="plain", **delivery):
+    return {"CODEC": codec, "DELIVERIES": {alias: {"BACKEND": backend, **delivery}}}
 
 
 def read_table(table):

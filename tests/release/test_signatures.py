@@ -1,4 +1,4 @@
-"""A program that follows the docs of 1.1.0 still runs, or the changelog says what to change.
+"""A program that follows the docs of a release still runs, or the changelog says what to change.
 
 The files in stored/ are never regenerated or edited. 1.1.0 had every signature of 1.0.0.
 """
@@ -32,8 +32,9 @@ def upgrade_steps():
     return dict(re.findall(r"^\| (.+?) \| .+ \| (.+?) \|$", section, re.MULTILINE))
 
 
-def test_every_documented_signature_holds_but_for_the_intended_breaks(transactional_db):
-    released = json.loads((FOLDER / "1.1.0-signatures.json").read_text())
+@pytest.mark.parametrize("release", ["1.1.0", "2.0.0"])
+def test_every_documented_signature_holds_but_for_the_intended_breaks(release, transactional_db):
+    released = json.loads((FOLDER / f"{release}-signatures.json").read_text())
     documented = {name: each for name, each in released.items() if not UNDOCUMENTED.search(name)}
     assert set(breaks(documented, describe())) == set(INTENDED_BREAKS)
 

@@ -18,11 +18,22 @@ from .store_chains import OFFICE
 from .stored_rows import CONTEXT, EVERY_TYPE, FERNET, START, configuration, upgrade_from
 
 pytestmark = pytest.mark.slow
+#: By release: the idempotency key of the timer whose model was renamed.
+RENAMED_KEYS = {
+    "1.1.0": "2481ce1b-a239-52a1-a161-681c798839db",
+    "2.0.0": "68f96cc2-df4c-54b5-81c5-0028311fe06a",
+}
 
 
-@pytest.fixture(params=["1.1.0"])
-def clock(request, transactional_db, settings):
-    upgrade_from(request.param)
+@pytest.fixture(params=RENAMED_KEYS)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def clock(release, transactional_db, settings):
+    upgrade_from(release)
+    TimerJob.objects.filter(kind="periodic").delete()  # test_stored_work.py has its code
     settings.STATICHART_TIMERS = configuration(FERNET)
     with TimerClock(START, raise_errors=False) as clock:
         yield clock
@@ -70,9 +81,9 @@ def test_functions_and_failure_steps_run_once(clock):
     assert member(9).timers.all().dismissed().count() == 1
 
 
-def test_a_renamed_timer_keeps_its_idempotency_key(clock):
+def test_a_renamed_timer_keeps_its_idempotency_key(clock, release):
     [job] = [job for job in clock.advance("1h") if job.scope == member(7).timer_scope]
-    assert (job.state, job.idempotency_key) == ("delivered", "2481ce1b-a239-52a1-a161-681c798839db")
+    assert (job.state, job.idempotency_key) == ("delivered", RENAMED_KEYS[release])
 
 
 def test_a_dismissed_timer_stays_so_and_a_lost_batch_is_rescued(clock):

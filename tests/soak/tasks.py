@@ -6,23 +6,35 @@ from collections import Counter
 
 from django.db import transaction
 
+from statichart_timers import Retry
 from statichart_timers.models import TimerJob
 from tests.apps.plans.models import Entry
-from tests.tasks.functions import note, note_atomically
+from tests.tasks.functions import task
 
 from .callers import Caller
 
 #: What makes a cluster declare the periodic job.
 APP, ENV = "tests.apps.jobs", {"REPORT_EVERY": "1s"}
+RETRY = Retry(attempts=20, backoff="200ms")  # a cut connection makes a task raise
+
+
+@task(retry=RETRY)
+def note(key):
+    Entry.objects.create(kind="note", key=key)
+
+
+@task(retry=RETRY, atomic=True)
+def note_atomically(key):
+    note.func(key)
 
 
 class TaskCaller(Caller):
     def call(self, chance):
         time.sleep(chance.random() / 5)
-        task = chance.choice([note, note_atomically]).using(priority=chance.randint(-1, 1))
+        chosen = chance.choice([note, note_atomically]).using(priority=chance.randint(-1, 1))
         with transaction.atomic():
-            entry = Entry.objects.create(kind=f"for {task.name}", key=uuid.uuid4().hex)
-            task.enqueue(entry.key)
+            entry = Entry.objects.create(kind=f"for {chosen.name}", key=uuid.uuid4().hex)
+            chosen.enqueue(entry.key)
             transaction.set_rollback(chance.random() < 0.1)
         return True
 

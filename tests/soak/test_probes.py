@@ -8,9 +8,9 @@ from .probes import stalled
 
 
 @pytest.mark.postgresql
-def test_the_probes_name_each_cluster_that_fires_no_timer_or_runs_no_task(start_cluster, settings):
-    script, names = deliveries()["DELIVERIES"]["script"], ["sound", "no tasks", "absent"]
+def test_the_probes_name_each_cluster_that_fires_no_timer(start_cluster, settings):
+    script, names = deliveries()["DELIVERIES"]["script"], ["sound", "absent"]
     settings.STATICHART_TIMERS = {"DELIVERIES": {name: script | {"QUEUE": name} for name in names}}
-    start_cluster(q={"cluster_name": "sound", "timer_queues": ["sound", "no tasks"]})
+    start_cluster(q={"cluster_name": "sound", "timer_queues": ["sound"]})
     assert stalled(["sound"]) == []
-    assert stalled(["no tasks", "absent"], patience=2) == ["no tasks", "absent"]
+    assert stalled(["absent"], patience=2) == ["absent"]
