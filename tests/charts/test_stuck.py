@@ -4,6 +4,7 @@ import json
 from io import StringIO
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.core.management import call_command
 from statemachine import HistoryState, State, StateChart
 from statemachine.contrib.timeout import timeout
@@ -410,6 +411,15 @@ def test_a_move_within_a_region_leaves_the_others_alone(trip, timer_clock):
     assert (trip.note, called()) == ("-asking +booked ", ["charge"])
     step = trip.chart_steps()[1]
     assert (step.cause, step.exited, step.entered) == ("move", ("asking",), ("booked",))
+
+
+def test_a_row_is_mended_from_async_code(begin, timer_clock):
+    ANSWERS["charge 2"] = [OSError()]
+    row = begin(chart(ITEMS))
+    timer_clock.advance("1s")
+    assert async_to_sync(row.chart_aretry)() == 1
+    async_to_sync(row.chart_amove)("resting")
+    assert row.active_states == {"resting"}
 
 
 def test_a_move_enters_what_a_transition_would(trip, timer_clock):
