@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 
+import psutil
 import pytest
 from django.db import OperationalError, transaction
 
@@ -115,4 +116,7 @@ def test_a_blocked_scope_makes_no_process_spin(blocker, start_cluster, backlog, 
 
 def cpu_seconds(cluster, postgresql):
     """With what their ended children used, since a server process lasts for one connection."""
-    return sum(sum(each.cpu_times()[:4]) for each in cluster.processes + postgresql.processes)
+    while True:
+        with suppress(psutil.NoSuchProcess):  # it has just ended, so its parent has its time
+            processes = cluster.processes + postgresql.processes
+            return sum(sum(each.cpu_times()[:4]) for each in processes)

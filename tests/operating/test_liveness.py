@@ -55,7 +55,7 @@ def test_a_wedged_cluster_fails_its_probe_and_the_status_check(start_cluster, st
     for process in cluster.processes:
         process.resume()
     wait_for_state(job, "delivered")
-    assert probe_passes(alive)
+    wait_until(lambda: probe_passes(alive))
 
 
 def test_a_backlog_does_not_trip_the_probe(start_cluster, alive):

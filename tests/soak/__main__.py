@@ -1,5 +1,6 @@
 import argparse
 import logging
+import math
 import os
 import sys
 
@@ -15,6 +16,7 @@ parser.add_argument("--timers", type=int, default=4000, help="at least so many a
 parser.add_argument("--bulk", type=int, default=20_000, help="and so many with arm_many")
 parser.add_argument("--sagas", type=int, default=100, help="and so many sagas are run")
 parser.add_argument("--faults", type=int, default=20, help="at least so many are injected")
+parser.add_argument("--minutes", type=float, default=math.inf, help="then it audits what it has")
 parser.add_argument("--seed", type=int, default=1, help="of the workload and the faults")
 options = parser.parse_args()
 

@@ -27,12 +27,12 @@ from .workflows import WorkflowCaller
 from .workload import Workload
 
 
-def run(postgresql, pgbouncer, *, timers, bulk, sagas, faults, seed):
+def run(postgresql, pgbouncer, *, timers, bulk, sagas, faults, minutes, seed):
     """Return whether the audit found nothing."""
     began, soak = time.monotonic(), Soak(timers, bulk, sagas, seed)
     with Fleet(postgresql, pgbouncer) as fleet:
         with soak.calling():
-            injected = soak.inject(fleet, faults)
+            injected = soak.inject(fleet, faults, until=began + 60 * minutes)
         fleet.probe(CLUSTERS)
         soak.series.finish()
         wrongs = end_periodic_job()
@@ -55,8 +55,8 @@ def run(postgresql, pgbouncer, *, timers, bulk, sagas, faults, seed):
 
 class Soak:
     def __init__(self, timers, bulk, sagas, seed):
-        self._timers, self._seed = timers, seed
-        self.single, self.bulk, self.series = Workload(), BulkCaller(bulk), SeriesCaller()
+        self._seed = seed
+        self.single, self.bulk, self.series = Workload(timers), BulkCaller(bulk), SeriesCaller()
         self.long_work = LongWorkCaller()
         self.callers = [self.single, self.bulk, self.series, self.long_work, WorkflowCaller()]
         self.sagas = SagaCaller(sagas)
@@ -76,11 +76,11 @@ class Soak:
         for thread in self._threads:
             thread.result()
 
-    def inject(self, fleet, faults):
+    def inject(self, fleet, faults, until):
         """The deck of faults, shuffled again and again, and spread over the workload."""
         injected, deck, chance = Counter(), [], random.Random(self._seed)
         began = time.monotonic()
-        while injected.total() < faults and not fleet.stalled:
+        while injected.total() < faults and not fleet.stalled and time.monotonic() < until:
             if any(thread.done() for thread in self._threads):
                 break
             time.sleep(chance.uniform(0.1, 0.5))
@@ -102,10 +102,10 @@ class Soak:
 
     def _await_share(self, share):
         """Until so much of the timers has been set, unless the callers are held up for long."""
-        self.bulk.share = self.sagas.share = share
+        self.single.share = self.bulk.share = self.sagas.share = share
         give_up_at = time.monotonic() + 30
         while time.monotonic() < give_up_at and (
-            len(self.single.committed_at) < self._timers * share
+            len(self.single.committed_at) < self.single.wanted * share
             or self.bulk.armed < self.bulk.wanted * share
             or self.sagas.started < self.sagas.wanted * share
         ):

@@ -1,6 +1,7 @@
 """Callers that schedule, replay, arm and cancel in the same scopes, and keep their own books."""
 
 import itertools
+import time
 
 from django.db import transaction
 from django.utils import timezone
@@ -18,8 +19,10 @@ MOST_WAITING = 1000  # callers pause for a larger backlog, so that they keep mee
 
 
 class Workload(Caller):
-    def __init__(self):
+    def __init__(self, wanted):
         super().__init__()
+        #: `share` is how much of `wanted` is to be set by now.
+        self.wanted, self.share = wanted, 0
         self.accounts = [
             row.pk for row in Account.objects.bulk_create(Account() for _ in range(ACCOUNTS))
         ]
@@ -28,6 +31,8 @@ class Workload(Caller):
         self._numbers = itertools.count(1)
 
     def call(self, chance):
+        if len(self.committed_at) > self.wanted * self.share:
+            time.sleep(0.5)  # so they go on through each fault, and leave the others some time
         if TimerJob.objects.filter(queue="timers").overdue()[MOST_WAITING:].exists():
             return False
         for _ in range(3):
