@@ -176,7 +176,9 @@ def test_a_scope_has_one_member_in_a_batch_and_keeps_its_order():
     scripted("a", ["cancel", "later"], ordinal=4)
     later = scripted("a", ordinal=5, send_id="later")
     fire()
-    assert effects()[:6] == [job.pk for job in jobs]
+    for own in jobs[::2], jobs[1::2]:  # a slow batch hands some back, so scopes may pass each other
+        ids = [job.pk for job in own]
+        assert [pk for pk in effects() if pk in ids] == ids
     assert timers.get(state="cancelled") == later
 
 
