@@ -29,7 +29,7 @@ class Upkeep:
     def __init__(self, database: str, every: float = 1.0) -> None:
         self._database = database
         self._every = every
-        self._next_run = self._next_prune = 0.0
+        self._next_run = self._next_rescue = self._next_prune = 0.0
         self._pruning = Outage("prune finished timers")
         self._deleted_rows = DeletedRows(database)
         self._clearing = Outage("clear away what deleted rows have left")
@@ -41,13 +41,12 @@ class Upkeep:
             return
         self._next_run = time.monotonic() + self._every
         store = store_for(self._database)
-        if store.has_open_attempts():
-            rescue(store)
-            settle_late_cancels(self._database)
-        else:  # no attempt can be an orphan any sooner
-            self._next_run = max(
-                self._next_run, time.monotonic() + store.orphan_after.total_seconds()
-            )
+        if time.monotonic() >= self._next_rescue:
+            if store.has_open_attempts():
+                rescue(store)
+                settle_late_cancels(self._database)
+            else:  # no attempt can be an orphan any sooner
+                self._next_rescue = time.monotonic() + store.orphan_after.total_seconds()
         if time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + PRUNE_EVERY
             with self._pruning.survived():  # firing must not depend on it

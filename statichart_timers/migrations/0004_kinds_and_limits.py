@@ -5,6 +5,7 @@ from django.db.models import BinaryField, Case, Q, Value, When
 from django.db.models.functions import StrIndex, Substr
 from django.db.models.lookups import Exact
 
+from statichart_timers._store import STORES
 from statichart_timers._store.postgresql import routines
 from statichart_timers.models._fields import InstantField, NameField
 
@@ -17,6 +18,8 @@ def rows(apps: Any, schema_editor: Any, model: str = "TimerJob") -> Any:
 
 
 def fill_new_columns(apps: Any, schema_editor: Any) -> None:
+    if schema_editor.connection.vendor not in STORES:
+        return  # it holds no timers, and may lack these lookups
     stored = rows(apps, schema_editor)
     with_extras = stored.filter(extras__isnull=False)
     # Release 1.1.0 gave each timer that has extras a `v2` payload. Beside any other they are left

@@ -354,7 +354,8 @@ def test_it_shows_a_long_functions_progress_and_what_is_kept(start, clock, admin
 
 @pytest.mark.postgresql
 @pytest.mark.django_db(transaction=True)
-def test_a_move_during_an_attempt_does_not_wait_for_it(admin_client, tmp_path):
+def test_a_move_during_an_attempt_does_not_wait_for_it(admin_client, tmp_path, monkeypatch):
+    monkeypatch.setattr("statichart_timers._worker.loop._LONGEST_ROW_WAIT", 0)
     gate = Gate(tmp_path / "gate")
     purchase = Purchase.objects.create(stops_at="function", gate=gate.step[1])
     attempt = in_thread(fire)

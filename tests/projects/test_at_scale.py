@@ -1,11 +1,13 @@
 """Small twins of benchmarks/changing.py and benchmarks/stuck.py."""
 
 import pytest
+from django.apps import apps
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from benchmarks import changing as benchmark
 from benchmarks import stuck
+from statichart_timers.contrib.statemachine import ChartModel
 from statichart_timers.models import TimerJob
 from tests.apps.charts.models import Checkout
 
@@ -26,7 +28,8 @@ def test_renames_reach_every_row_and_load_no_timer():
     renamed = TimerJob.objects.filter(scope__startswith="core.token:", send_id="unplugged")
     assert renamed.count() == 6000 - 6
     assert Checkout.objects.in_state("browsing").count() == 600
-    assert len(queries) < 60  # a few for each model, and none for each row
+    charts = sum(issubclass(model, ChartModel) for model in apps.get_models())
+    assert len(queries) < 20 + 3 * charts  # a few for each model, and none for each row
     assert not any("payload" in query["sql"] for query in queries)
     assert max(megabytes) < benchmark.MOST_MEGABYTES
 

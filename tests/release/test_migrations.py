@@ -79,7 +79,8 @@ def test_the_migrations_pass_on_a_database_that_timers_do_not_support(monkeypatc
     class SchemaEditor(other.SchemaEditorClass):
         def create_model(self, model):
             super().create_model(model)
-            if model._meta.constraints:
+            # Only SQLite makes a table anew, under another name, to add a column.
+            if model._meta.constraints and not model._meta.db_table.startswith("new__"):
                 self.deferred_sql.append(None)  # as on MySQL, for a constraint with a condition
 
     monkeypatch.setattr(other, "vendor", "unsupported")

@@ -149,12 +149,13 @@ def test_the_audit_of_limits_names(wrong, gap, takes, tmp_path):
     [
         (None, "note", 2),
         ("tasks: lost", "note", 0),
-        ("tasks: ran after a rollback", "nothing", 1),
+        ("tasks: ran after a rollback", None, 1),
         ("tasks: atomic, and ran twice", "note_atomically", 2),
     ],
 )
 def test_the_audit_of_tasks_names(wrong, asked, runs, db):
-    Entry.objects.create(kind=f"for {asked}", key="k")
+    if asked:
+        Entry.objects.create(kind=f"for {asked}", key="k")
     for _ in range(runs):
         Entry.objects.create(kind="note", key="k")
     assert [name for name, keys in wrongs_of_tasks().items() if keys] == [wrong] * bool(wrong)
