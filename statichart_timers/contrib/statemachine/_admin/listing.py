@@ -64,8 +64,8 @@ class _Census:
 def count_stuck(rows: QuerySet[Any]) -> int | None:
     """`None` if the search would hold up a page."""
     most = MOST_SEARCHED_ONE_BY_ONE if rows.model._has_chart_per_row() else MOST_SEARCHED
-    is_large = rows.filter(chart_status="active")[most:].exists()
-    return None if is_large else stuck(rows).count()
+    running = rows.filter(chart_status="active").values("pk")[: most + 1].count()
+    return None if running > most else running and stuck(rows).count()
 
 
 class StuckFilter(django_admin.SimpleListFilter):
