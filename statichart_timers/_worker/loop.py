@@ -151,7 +151,7 @@ class Worker:
                 due = [head for head in heads if head.seconds <= wait]
                 # After a wait, another process may have been quicker, so look again.
                 if not self._serve_in_turn(timer_filter, due, stop_at, due_by) and not wait:
-                    coming = (head.seconds for head in heads if head.seconds > _LEAD)
+                    coming = (head.seconds for head in heads if head.seconds > 0)
                     return self._pause(began, min(coming, default=math.inf))
         return 0
 

@@ -6,6 +6,7 @@ from statistics import median
 import pytest
 from django.db import transaction
 
+from statichart_timers._store import store_for
 from statichart_timers._store.base import TimerFilter
 from statichart_timers._worker.loop import Worker
 from statichart_timers.models import TimerJob
@@ -36,6 +37,15 @@ def test_as_many_busy_scopes_as_workers_drain_in_order_and_hold_up_no_other(star
         in_order = [job.pk for job in jobs if job.scope == scope]
         assert [each.job_id for each in fired] == in_order[: len(fired)]
         assert max(second.at - first.at for first, second in pairwise(fired)) < 3
+
+
+def test_a_backlog_that_yields_nothing_does_not_hide_a_timer_that_is_nearly_due(monkeypatch):
+    job, store = scripted("taken"), store_for("default")
+    [due] = store.upcoming(TimerFilter(), 1)
+    TimerJob.objects.filter(pk=job.pk).delete()  # as if another worker had been quicker
+    nearly_due = due._replace(lane=due.lane._replace(queue="other"), seconds=0.01)
+    monkeypatch.setattr(type(store), "upcoming", lambda *arguments: [due, nearly_due])
+    assert Worker("default", TimerFilter()).drain() <= 0.01
 
 
 def rows_read():
