@@ -39,6 +39,7 @@ def test_as_many_busy_scopes_as_workers_drain_in_order_and_hold_up_no_other(star
         assert max(second.at - first.at for first, second in pairwise(fired)) < 3
 
 
+@pytest.mark.django_db(transaction=True)
 def test_a_backlog_that_yields_nothing_does_not_hide_a_timer_that_is_nearly_due(monkeypatch):
     job, store = scripted("taken"), store_for("default")
     [due] = store.upcoming(TimerFilter(), 1)
