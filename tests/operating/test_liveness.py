@@ -81,7 +81,8 @@ def test_an_idle_cluster_stays_alive_beside_another_queues_backlog(start_cluster
 def test_a_file_that_cannot_be_written_is_logged_and_stops_no_timer(start_cluster, alive):
     cluster = start_cluster(q={"timer_liveness_file": str(alive / "no such folder")})
     wait_for_state(scripted(), "delivered")
-    assert "Cannot touch the timer_liveness_file" in cluster.log
+    wait_until(lambda: "Cannot touch the timer_liveness_file" in cluster.log)
+    wait_for_state(scripted("after the error"), "delivered")
 
 
 @pytest.mark.parametrize(
