@@ -104,6 +104,20 @@ def test_a_frozen_attempt_is_taken_over_and_wakes_to_commit_nothing(
 
 
 @pytest.mark.postgresql
+def test_a_cluster_stops_although_a_frozen_attempt_wakes_up_taken_over(start_cluster, gate):
+    job = work.arm("key", after="0s", data=stop_once(gate))
+    cluster = start_cluster()
+    (process := gate.reached()).suspend()
+    wait_for_state(job, "delivered")
+    cluster.process.terminate()
+    wait_until(lambda: "stopping cluster processes" in cluster.log)
+    process.resume()
+    gate.open()
+    assert cluster.wait(timeout=20) == 0
+    assert "was taken over" in cluster.log
+
+
+@pytest.mark.postgresql
 def test_an_outage_longer_than_a_lease_repeats_no_call_and_no_chunk(
     start_cluster, postgresql, new_gate, tmp_path
 ):

@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import suppress
+from subprocess import TimeoutExpired
 
 import psutil
 from django.conf import settings
@@ -110,7 +111,12 @@ def kill_cluster(fleet, index, chance):
 def roll_cluster(fleet, index, chance):
     """SIGTERM. A cluster that does not stop ends the soak with an error."""
     fleet.probe([CLUSTERS[index]])
-    fleet.clusters[index].ready().stop(timeout=30)
+    cluster = fleet.clusters[index].ready()
+    try:
+        cluster.stop(timeout=30)
+    except TimeoutExpired as error:
+        error.add_note(cluster.log[-10_000:])
+        raise
     fleet.replace(index)
 
 

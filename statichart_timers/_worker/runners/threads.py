@@ -30,16 +30,16 @@ class Threads(Executor):
         with self._starting:
             if not self._idle.acquire(blocking=False) and len(self._threads) < self._size:
                 thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
-                self._threads.append(thread)
                 thread.start()
+                self._threads.append(thread)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        threads, self._threads, self._idle = self._threads, [], threading.Semaphore(0)
-        for _ in threads:
-            self._work.put(None)
-        for thread in threads:
+        """Work that is submitted meanwhile may be dropped. Later work starts threads again."""
+        self._work.put(None)
+        for thread in self._threads:
             thread.join()
+        self._work, self._idle, self._threads = SimpleQueue(), threading.Semaphore(0), []
 
     def _serve(self) -> None:
         while work := self._next():
@@ -57,6 +57,7 @@ class Threads(Executor):
                     connection.close_if_unusable_or_obsolete()
             del work, future, call  # or an idle thread would keep them
             self._idle.release()
+        self._work.put(None)  # for the next thread, which may have started during the shutdown
         connections.close_all()
 
     def _next(self) -> tuple[Future[Any], Callable[[], object]] | None:
