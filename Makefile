@@ -40,7 +40,7 @@ test: $(VENV)/.dev
 test-all: $(VENV)/.dev
 	$(call each_database)
 
-# ARGS="--timers 50000 --bulk 1000000 --faults 500" is a long one.
+# ARGS="--timers 20000 --bulk 1000000 --sagas 10000 --faults 1000" is a long one.
 soak: $(VENV)/.dev
 	$(BIN)/python -m tests.soak $(ARGS)
 
